@@ -1,0 +1,68 @@
+"""Compiles each module that has a .pxd beside it. Everything else is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError, PlatformError
+
+PACKAGE = Path("src/tickwell")
+FORM = os.environ.get("TICKWELL_BUILD", "").strip().lower()
+if FORM not in ("", "pure", "compiled"):
+    raise SystemExit(
+        f"TICKWELL_BUILD={FORM!r} is not a form: use 'pure' or 'compiled', or unset it"
+    )
+
+
+class AllOrNothing(build_ext):
+    """The compiled modules share C structs, so a partial build must leave none behind."""
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except (CCompilerError, ExecError, PlatformError) as error:
+            if FORM == "compiled":
+                raise
+            self.warn(f"cannot compile ({error}); tickwell will run interpreted")
+            for output in self.get_outputs():
+                Path(output).unlink(missing_ok=True)
+
+
+def extensions() -> list[Extension]:
+    modules = [
+        Extension(
+            f"tickwell.{pxd.stem}",
+            [pxd.with_suffix(".py").as_posix()],
+            include_dirs=[PACKAGE.as_posix()],
+            depends=[(PACKAGE / "_native.h").as_posix()],
+            extra_compile_args=[] if os.name == "nt" else ["-O3", "-g0"],
+        )
+        for pxd in sorted(PACKAGE.glob("*.pxd"))
+        if pxd.stem != "_native"  # inlined into the others
+    ]
+    return cythonize(
+        modules,
+        build_dir="build/c",
+        include_path=["src"],
+        compiler_directives={
+            "language_level": 3,
+            "annotation_typing": False,  # or `float` would take True and refuse a timedelta
+            "auto_pickle": False,
+            "boundscheck": False,  # so the compiled modules use no negative index
+            "wraparound": False,
+            "freethreading_compatible": True,
+        },
+    )
+
+
+setup(
+    ext_modules=[] if FORM == "pure" else extensions(),
+    cmdclass={"build_ext": AllOrNothing},
+    options={
+        "build_ext": {"parallel": os.cpu_count()},
+        # Apart, so that one form's leftovers never end up in the other's wheel.
+        "build": {"build_base": f"build/{FORM or 'default'}"},
+    },
+)

@@ -1,0 +1,39 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from tickwell cimport _native
+from tickwell._runner cimport Runner
+from tickwell._task cimport Task
+from tickwell._timer cimport Timer
+from tickwell._timetable cimport Timetable
+
+cdef int64_t ASAP, CHORE, EXECUTED, NEVER, ON_WALL, RUNNING, UNSEEN, _BREATH, _LITTER
+
+cdef class Engine(Timetable):
+    cdef readonly Runner runner
+    cdef public int64_t max_pending, wake_at, alarm
+    cdef public object wake, gate
+    cdef public bint guarded, terminated
+    cdef readonly bint passing
+    cdef object _tasks, _changes, _send_task, _send_change
+    cdef list _due
+    cdef int64_t _litter, _forks
+    cdef bint _filing
+
+    cdef int add_task(self, Task task) except -1
+    cdef int add_timer(self, Timer timer) except -1
+    cdef int _admit(self, Task task) except -1
+    @cython.locals(deadline=int64_t)
+    cpdef void arm(self, Timer timer) except *
+    @cython.locals(known=Timer)
+    cpdef int changed(self, timer) except -1
+    cdef int _rouse(self) except -1
+    @cython.locals(job=Task)
+    cdef int retire(self, task, bint cancelled) except -1
+    @cython.locals(timer=Timer, turn=Py_ssize_t)
+    cpdef bint catch_up(self) except -1
+    cdef int _collect(self, int64_t now) except -1
+    @cython.locals(turn=Py_ssize_t)
+    cdef void _run_ready(self, Py_ssize_t ready) except *
+    cdef int _breathe(self) except -1
+    cpdef int recount(self, Task job) except -1

@@ -1,0 +1,73 @@
+"""Our exceptions, and the one way in which we call a user's callback."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from types import CoroutineType
+from typing import Any
+
+log = logging.getLogger("tickwell")
+
+
+class RejectedError(RuntimeError):
+    """The executor did not accept the call."""
+
+
+class ShutdownError(RejectedError):
+    """The executor has been shut down."""
+
+
+class QueueFullError(RejectedError):
+    """`max_pending` jobs are already unfinished."""
+
+
+class DeadlockError(RuntimeError):
+    """The wait could never end, because it blocks the thread that would end it."""
+
+
+class StopRepeating(Exception):
+    """Raise this in a periodic job to end it. It is not a failure."""
+
+
+class SlotTaken(Exception):
+    """Another process has claimed this run."""
+
+
+def not_callable(fn: object, usage: str, before: object = None) -> TypeError:
+    """Diagnose an `fn` that cannot be called. `before` is the argument that preceded it."""
+    if callable(before):
+        return TypeError(f"the arguments are swapped: the order is {usage}")
+    what = "a coroutine" if isinstance(fn, CoroutineType) else f"{fn!r:.60}"
+    return TypeError(
+        f"fn must be callable, not {what}: pass the function itself, without calling it, "
+        f"as in {usage}"
+    )
+
+
+def missing_extra(feature: str, extra: str) -> ImportError:
+    return ImportError(f"{feature} needs the {extra!r} extra: pip install 'tickwell[{extra}]'")
+
+
+def whole_number(value: Any, what: str, *, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be a whole number, not {value!r:.60}")
+    if value < least:
+        raise ValueError(f"{what} must be {least} or more, not {value}")
+    return int(value)
+
+
+def call_each(role: str, fns: Iterable[Callable[..., Any]], *args: Any) -> None:
+    """Call every one of `fns`, logging what they raise."""
+    interrupt = None
+    for fn in fns:
+        try:
+            result = fn(*args)
+            if isinstance(result, CoroutineType):
+                result.close()
+                raise TypeError(f"nothing awaits a {role}: make it a plain function")
+        except BaseException as error:
+            log.exception("the %s %r raised", role, fn)
+            if isinstance(error, KeyboardInterrupt):
+                interrupt = error
+    if interrupt is not None and threading.current_thread() is threading.main_thread():
+        raise interrupt  # Ctrl-C was meant for the program, whichever line it landed on

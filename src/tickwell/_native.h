@@ -1,0 +1,52 @@
+/* What _native.pxd cannot say in Cython. With the GIL, plain C is atomic already. */
+#ifndef TICKWELL_NATIVE_H
+#define TICKWELL_NATIVE_H
+
+#ifdef Py_GIL_DISABLED
+#define tw_load(word) _Py_atomic_load_int64(word)
+#define tw_add(word, n) _Py_atomic_add_int64(word, n)
+#define tw_fence() _Py_atomic_fence_seq_cst()
+static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
+    return _Py_atomic_compare_exchange_int64(word, &old, value);
+}
+#else
+#define tw_load(word) (*(word))
+#define tw_fence() ((void)0)
+static inline int64_t tw_add(int64_t *word, int64_t n) { return (*word += n) - n; }
+static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
+    if (*word != old) return 0;
+    *word = value;
+    return 1;
+}
+#endif
+
+static inline int64_t tw_monotonic_ns(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyTime_t now;
+    PyTime_MonotonicRaw(&now);
+    return now;
+#else
+    return _PyTime_GetMonotonicClock();
+#endif
+}
+
+static inline int tw_bit_length(int64_t n) {
+    int bits = 0;
+    for (; n > 0; n >>= 1) bits++;
+    return bits;
+}
+
+static inline PyObject *tw_capture_context(void) {
+    PyObject *current = PyThreadState_Get()->context;
+    if (current == NULL || PyMapping_Size(current) == 0) Py_RETURN_NONE;
+    return PyContext_Copy(current);
+}
+
+static inline PyObject *tw_call(PyObject *context, PyObject *fn, PyObject *args) {
+    if (PyContext_Enter(context) < 0) return NULL;
+    PyObject *result = PyObject_Call(fn, args, NULL);
+    if (PyContext_Exit(context) < 0) Py_CLEAR(result);
+    return result;
+}
+
+#endif

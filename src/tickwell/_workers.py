@@ -1,0 +1,71 @@
+"""An executor's own worker threads.
+
+They are not a ThreadPoolExecutor, which refuses work once the main thread has returned and
+runs none in a forked child. Only the loop adds jobs and, after the first, threads.
+"""
+
+import itertools
+import threading
+from functools import partial
+from queue import SimpleQueue
+
+from tickwell._dispatch import nothing
+from tickwell._engine import Engine
+from tickwell._errors import log
+from tickwell._run import here
+from tickwell._runner import Runner
+from tickwell._task import Task
+from tickwell._threads import start_thread
+from tickwell._timer import Timer
+
+
+class Workers:
+    def __init__(self, engine: Engine, name: str, limit: int) -> None:
+        self.held: dict[int, Task] = {}  # by ticket, from `put` until the run has been reported
+        self.runners: list[Runner] = []
+        self.threads: list[threading.Thread] = []
+        self._engine = engine
+        self._name = name
+        self._limit = limit
+        self._tickets = itertools.count()
+        self._line: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
+        self._cramped = False
+
+    def grow(self) -> None:
+        runner = Runner(self._engine, self._engine.ledger, self._engine.dispatch, True)
+        name = f"{self._name}-worker-{len(self.threads)}"
+        self.threads.append(start_thread(name, partial(self._work, runner)))
+        self.runners.append(runner)
+
+    def put(self, task: Task, word: int) -> None:
+        """Have a worker run `task`, if its word is then still `word`."""
+        if len(self.threads) <= min(len(self.held), self._limit - 1):
+            try:
+                self.grow()
+            except RuntimeError as error:  # there is always a first worker, which will get to it
+                if not self._cramped:
+                    log.warning("%s has only %d workers: %s", self._name, len(self.threads), error)
+                self._cramped = True
+        ticket = next(self._tickets)
+        self.held[ticket] = task
+        self._line.put((ticket, word))
+
+    def stop(self) -> None:
+        self._line.put(None)
+
+    def _work(self, runner: Runner) -> None:
+        here.runner, runner.thread = runner, threading.get_ident()
+        while (entry := self._line.get()) is not None:
+            self._serve(runner, *entry)
+        runner.thread = 0
+        self.stop()  # pass it on
+
+    def _serve(self, runner: Runner, ticket: int, word: int) -> None:
+        task = self.held.get(ticket)
+        try:
+            if task is not None and not runner.run_now(task, word) and isinstance(task, Timer):
+                self._engine.arm(task)  # it was moved while it waited for us
+        finally:
+            self.held.pop(ticket, None)
+            if self._engine.closing:
+                self._engine.post(nothing)
