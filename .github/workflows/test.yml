@@ -1,0 +1,35 @@
+name: test
+
+on: [push, pull_request]
+
+permissions:
+  contents: read
+
+jobs:
+  suite:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+        python: ["3.11", "3.13", "3.14", "3.14t"]
+        form: [compiled, pure]
+    runs-on: ${{ matrix.os }}
+    env:
+      TICKWELL_BUILD: ${{ matrix.form }}
+      TICKWELL_FORM: ${{ matrix.form }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install -y redis-server libfaketime
+      - run: python -m pip install --upgrade pip
+      - run: python -m pip install . --group test --group lint
+      - run: python -m pytest -q
+
+  lint:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: make lint
