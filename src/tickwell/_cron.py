@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from cronsim import CronSim
 
-from tickwell._codes import NEVER
+from tickwell._codes import ASAP, NEVER
 from tickwell._crontab import read_expression, read_zone
 from tickwell._time import to_datetime, to_wall_ns
 
@@ -31,6 +31,7 @@ class Cron:
     def __init__(self, expression: str, tz: str | tzinfo) -> None:
         self._expression = read_expression(expression)
         self._zone = read_zone(tz)
+        self._begun = ASAP  # the latest slot to run, which a step back must not bring again
         minute, hour = self._expression.split()[-5:-3]
         # Debian's rule: such a job happens once whatever the clocks do. The others keep pace.
         self._by_local_time = not (minute.startswith("*") or hour.startswith("*"))
@@ -62,7 +63,7 @@ class Cron:
         return to_datetime(due).astimezone(self._zone)
 
     def from_now(self, now: int) -> int:
-        return next(self.slots(now), NEVER)
+        return next(self.slots(max(now, self._begun)), NEVER)
 
     def first(self, now: int, catch_up_ns: int) -> int:
         """The latest slot if it is no older than `catch_up_ns`, or else the next."""
@@ -70,11 +71,11 @@ class Cron:
         return self.from_now(now) if latest is None else latest
 
     def begin(self, due: int, now: int) -> tuple[int, int]:
-        if now - due < _SECOND_NS:
-            return due, 0
-        missed = list(itertools.islice(self._between(due, now), _MOST_COUNTED))
-        latest = missed[-1] if missed else due
-        return self._latest(latest, now) or latest, len(missed)
+        missed = 0
+        if now - due >= _SECOND_NS:
+            missed = sum(1 for _ in itertools.islice(self._between(due, now), _MOST_COUNTED))
+        self._begun = (missed and self._latest(due, now)) or due
+        return self._begun, missed
 
     def after(self, due: int, now: int, jitter: int) -> tuple[int, int]:
         return self.from_now(due), 0  # if that has passed, `begin` will catch up

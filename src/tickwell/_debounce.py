@@ -10,6 +10,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any, Generic, NamedTuple, ParamSpec
 
+from tickwell import _process
 from tickwell._cell import Cell
 from tickwell._codes import NEVER
 from tickwell._dispatch import RunOn
@@ -23,6 +24,7 @@ from tickwell._timer import ScheduledFuture
 P = ParamSpec("P")
 
 _USAGE = "Debouncer(executor, delay, fn)"
+_NO_CALL = object  # for a batch that was dropped as it started: harmless, and picklable
 
 
 class Debouncer(Generic[P]):
@@ -57,7 +59,7 @@ class Debouncer(Generic[P]):
         now = self._executor.clock.now_ns()
         due = later(now, self._delay_ns)
         while True:
-            batch = self._batch.get()
+            batch = self._current()
             if batch is not None and batch.offer(call, due):
                 return
             fresh = _Batch(self._executor, self._job, call, due, later(now, self._max_wait_ns))
@@ -67,14 +69,21 @@ class Debouncer(Generic[P]):
 
     def flush(self) -> Future[Any] | None:
         """Start the waiting call now, and return its future; or None if none is waiting."""
-        batch = self._batch.get()
+        batch = self._current()
         return batch.promise if batch is not None and batch.hurry() else None
 
     def cancel(self) -> None:
         """Drop the waiting call, if there is one."""
-        batch = self._batch.get()
+        batch = self._current()
         if batch is not None:
             batch.drop()
+
+    def _current(self) -> "_Batch | None":
+        batch = self._batch.get()
+        if batch is not None and batch.forks != _process.forks:  # its timer was the parent's
+            self._batch.swap(batch, None)
+            return self._batch.get()
+        return batch
 
 
 class _Waiting(NamedTuple):
@@ -89,12 +98,14 @@ class _Batch:
     def __init__(
         self, executor: Scheduler, job: dict[str, Any], call: Any, due: int, latest: int
     ) -> None:
+        self.forks = _process.forks
         self.promise = executor.new_promise()
         self._over = executor.new_promise()  # once neither this run nor an earlier can be running
         self._executor = executor
         self._job = job
         self._latest = latest
         self._waiting = Cell(_Waiting(call, min(due, latest)))
+        self._behind: _Batch | None = None  # the batch whose run this one is waiting for
         self._timer: ScheduledFuture[Any] | None = None
 
     def offer(self, call: Callable[[], Any], due: int) -> bool:
@@ -111,7 +122,7 @@ class _Batch:
         return old.call is not None
 
     def drop(self) -> None:
-        if self._timer is None or not self._timer.running():
+        if self._take() is not _NO_CALL:
             self.promise.cancel()
 
     def __call__(self) -> Any:
@@ -122,7 +133,7 @@ class _Batch:
 
     def _take(self) -> Callable[[], Any]:
         call = self._change(lambda w: _Waiting(None, w.due, sealed=True)).call
-        return type(None) if call is None else call  # dropped as it started: do nothing
+        return _NO_CALL if call is None else call
 
     def _change(self, change: Callable[[_Waiting], _Waiting]) -> _Waiting:
         """Returns the value it replaced."""
@@ -132,12 +143,16 @@ class _Batch:
 
     def follow(self, previous: "_Batch | None") -> None:
         self.promise.add_done_callback(self._ended)
+        if previous is not None and previous.promise.done():
+            previous = previous._behind or previous  # dropped before its turn: it will never run
         if previous is None or previous._over.done():
             self._arm()  # a refusal reaches the caller
         else:
+            self._behind = previous
             previous._over.add_done_callback(self._arm_late)
 
     def _arm_late(self, _: object) -> None:
+        self._behind = None
         try:
             self._arm()
         except Exception:

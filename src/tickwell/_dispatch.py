@@ -73,6 +73,15 @@ class Dispatch:
         threads = [*self.flights.copy().values(), *(self.workers.runners if self.workers else ())]
         return any(runner.thread == get_ident() for runner in threads)
 
+    def check_on_hosts(self) -> bool:
+        """Whether we wait for an asyncio loop. Asking makes its executor notice if it closed."""
+        remotes = [flight.remote for flight in self.flights.copy().values()]
+        hosts: set[Any] = {remote._owner for remote in remotes if isinstance(remote, Task)}
+        guests = [host for host in hosts if host.dispatch.spawn is not None]
+        for guest in guests:
+            guest.in_loop()
+        return bool(guests)
+
     def send(self, task: Task, started: int) -> None:
         """Hand a started job to another executor."""
         target, fn = task._fn if isinstance(task._fn, Errand) else (self.default, task._fn)
@@ -105,11 +114,13 @@ class Dispatch:
         if not remote.cancelled():
             error = remote.exception()
             value = remote.result() if error is None else None
-        elif flight.stopping or not task._traits & ELSEWHERE:
+        elif task._traits & ELSEWHERE and not flight.stopping:
+            error = RejectedError(f"job {task._name!r} was cancelled by its run_on executor")
+        elif task._traits & LAP and not (flight.stopping or remote.cancelling()):
+            error = RejectedError(f"job {task._name!r} awaited something that was cancelled")
+        else:
             self.abort(task)
             return
-        else:
-            error = RejectedError(f"job {task._name!r} was cancelled by its run_on executor")
         self.conclude(task, value, error, flight.started_ns)
 
     def stop(self, task: Task) -> None:

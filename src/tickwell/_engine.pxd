@@ -7,7 +7,8 @@ from tickwell._task cimport Task
 from tickwell._timer cimport Timer
 from tickwell._timetable cimport Timetable
 
-cdef int64_t ASAP, CHORE, EXECUTED, NEVER, ON_WALL, RUNNING, UNSEEN, _BREATH, _LITTER
+cdef int64_t ASAP, CHORE, EXECUTED, NEVER, ON_WALL, ON_WORKER, RUNNING, UNSEEN
+cdef int64_t _BREATH, _LITTER
 
 cdef class Engine(Timetable):
     cdef readonly Runner runner

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tickwell import _native
-from tickwell._codes import ASAP, CHORE, EXECUTED, NEVER, ON_WALL, RUNNING, UNSEEN
+from tickwell._codes import ASAP, CHORE, EXECUTED, NEVER, ON_WALL, ON_WORKER, RUNNING, UNSEEN
 from tickwell._dispatch import nothing
 from tickwell._errors import QueueFullError
 from tickwell._run import here
@@ -57,8 +57,11 @@ class Engine(Timetable):
             if self.ask_in_loop is not None:
                 self.in_loop()  # which notices a host loop that has closed
             self._admit(task)
-            self._send_task(task)
-            self._rouse()
+            if task._traits & ON_WORKER:
+                self.dispatch.workers.put(task, ASAP)  # it has no use for the loop
+            else:
+                self._send_task(task)
+                self._rouse()
             if self.guarded:
                 self.gate.vet(task)
         except BaseException:
@@ -140,6 +143,9 @@ class Engine(Timetable):
             if self.terminated and task._withdraw():
                 call_late(chore)
 
+    def hand_over(self, chore: Callable[[], Any]) -> None:
+        self.post(chore)
+
     def _rouse(self) -> None:
         if self.wake_at != ASAP and not (self.passing and self.in_loop()):
             self.wake()
@@ -175,32 +181,34 @@ class Engine(Timetable):
                 done_with()
                 if turn & _BREATH == _BREATH:
                     nothing()
-        finally:
             self._filing = False
+        except BaseException:  # not `finally`, whose own line Ctrl-C could hit
+            self._filing = False
+            raise
         return True
 
     def run_pass(self, now: int) -> int:
         """Run the tasks that are ready, then the timers due by `now`. Returns how many jobs."""
         runner = self.runner
         before = runner.jobs_run
-        ready = len(self._tasks)
-        if self.passing or not self.catch_up():
+        if self.passing:
             return 0
         outer = here.runner
         try:
             self.passing = True
             here.runner = runner
-            self._collect(now)
-            runner.now = self.now()
-            self._run_ready(ready)
+            ready = len(self._tasks)
+            if self.catch_up():
+                self._collect(now)
+                runner.now = self.now()
+                self._run_ready(ready)
+            self.passing, here.runner = False, outer
         except BaseException:  # Ctrl-C: the rest wait for the next pass
             for timer in filter(None, self._due):
                 self.arm(timer)
             self._due.clear()
+            self.passing, here.runner = False, outer
             raise
-        finally:
-            self.passing = False
-            here.runner = outer
         return runner.jobs_run - before
 
     def _collect(self, now: int) -> None:
@@ -238,6 +246,8 @@ class Engine(Timetable):
 
     def plan_sleep(self, wall_check_ns: int = WALL_CHECK_NS) -> int:
         """Say when the loop must next make a pass. Whatever is due sooner will call `wake`."""
+        if self.terminated:
+            return NEVER
         self.catch_up()  # the bulk of it, while callers still spare us their wake-ups
         self.wake_at = NEVER
         _native.fence()
@@ -273,6 +283,8 @@ class Engine(Timetable):
         self.calendar.clear()
         self.ledger.reset()
         self.runner.forget()
+        if here.runner is self.runner:  # a job forked: this thread is no longer in our pass
+            here.runner = None
         self.wake_at = NEVER
         self.passing = self._filing = False
         self._forks += 1

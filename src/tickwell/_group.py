@@ -88,6 +88,10 @@ class ScheduledExecutorGroup(Executor):
     schedule_with_fixed_delay = _dealt(ScheduledExecutor.schedule_with_fixed_delay)
     schedule_cron = _dealt(ScheduledExecutor.schedule_cron)
 
+    def _will_serve(self) -> None:
+        for member in self:
+            member._will_serve()
+
     def start(self) -> None:
         """Start every member's thread now."""
         for member in self:

@@ -37,6 +37,7 @@ class Lap(TaskFuture[Any]):
         if self._scheduled and job._times_left is not None:
             job._times_left -= 1
         if isinstance(error, StopRepeating):
+            error.__traceback__ = None  # its frames hold the arguments, in a cycle
             error, self._ending = None, (SUCCEEDED, None)
         elif self._scheduled and job._times_left == 0:
             self._ending = (SUCCEEDED, None)

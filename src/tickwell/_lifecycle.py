@@ -25,6 +25,8 @@ from tickwell._watchers import take
 
 REFUSAL = "cannot schedule new futures after shutdown"
 
+_LOOK_AGAIN_NS = 5 * 10**8
+
 
 class Termination(Future[None]):
     """Done when all of `engines` have terminated. It cannot be cancelled."""
@@ -63,6 +65,7 @@ class Lifecycle:
         self._hooks: dict[object, Callable[[], object]] = {}
         self._hooks_begun: list[Callable[[], object]] = []
         self._hooks_closed = False
+        self._terminating = False
         self._dropped: deque[str] = deque()
         engine.gate = self
 
@@ -169,17 +172,22 @@ class Lifecycle:
     def turn(self, now: int) -> int:
         """One pass, and then the next step of shutdown. Returns the number of jobs run."""
         engine = self.engine
-        if self._hooks_begun or self._hooks_closed:  # terminating, or terminated
+        if self._terminating:
             return 0
-        ran = engine.run_pass(now)
-        if engine.closing and not engine.passing:
-            self._wind_down()
+        try:
+            ran = engine.run_pass(now)
+            if engine.closing and not engine.passing:
+                self._wind_down()
+        except BaseException:  # Ctrl-C or sys.exit(): the next pass must take up shutdown again
+            if engine.closing:
+                engine.post(nothing)
+            raise
         return ran
 
     def drain(self) -> None:
         """Make passes until termination, or until only work off the loop is left."""
         self.turn(self.engine.now())
-        while self.engine.has_tasks() and not (self._hooks_begun or self._hooks_closed):
+        while self.engine.has_tasks() and not self._terminating:
             self.turn(self.engine.now())
 
     def _wind_down(self) -> None:
@@ -190,7 +198,9 @@ class Lifecycle:
         if halted or engine.now() >= quiet_at:
             self._refusing = True
         engine.alarm = min(
-            NEVER if halted else engine.halt_at, NEVER if self._refusing else quiet_at
+            NEVER if halted else engine.halt_at,
+            NEVER if self._refusing else quiet_at,
+            later(engine.now(), _LOOK_AGAIN_NS) if engine.dispatch.check_on_hosts() else NEVER,
         )
 
         flags = (self._refusing, self.timers_off, self.exiting, halted)
@@ -219,24 +229,28 @@ class Lifecycle:
         engine = self.engine
         if engine.dispatch.busy() or engine.repeating or engine.has_timers():
             return False
-        return not (engine.has_tasks() or any(timer._waiting() for timer in engine.polled.copy()))
+        return not (
+            engine.has_tasks() or any(timer._waiting() for timer, _ in engine.polled.copy())
+        )
 
     def _terminate(self) -> None:
         engine = self.engine
-        self.refuse()
         try:
+            self._terminating = True
+            self.refuse()
             while self._hooks:
                 self._hooks_begun += self._hooks.copy().values()
                 call_each("shutdown hook", take(self._hooks))
-        finally:
             self._hooks_closed = True
             self._hooks_begun.clear()
             call_each("shutdown hook", take(self._hooks))  # added in the last instant
             engine.finish_chores()
             engine.terminated = True
             engine.finish_chores()  # from those who had not yet seen that
-            engine.alarm = NEVER
             self.termination._settle(SUCCEEDED, None)
+        except BaseException:  # Ctrl-C: no step is done twice, so take them again
+            self._terminate()
+            raise
 
     def _log_dropped(self) -> None:
         names = [self._dropped.popleft() for _ in range(len(self._dropped))]
@@ -260,5 +274,7 @@ class Lifecycle:
                 job._disown()
         engine.start_afresh()
         self._hooks.clear()
+        self._hooks_begun.clear()
+        self._terminating = self._hooks_closed = engine.terminated = False
         self._dropped.clear()
         return survivors

@@ -103,9 +103,11 @@ class LoopThread:
 
     def join(self) -> None:
         workers = self._engine.dispatch.workers
-        for thread in self._threads + (workers.threads if workers else []):
-            if thread is not threading.current_thread():
-                thread.join()
+        for threads in (self._threads, workers.threads if workers else []):
+            for thread in threads.copy():
+                if thread is not threading.current_thread():
+                    thread.join()
+            threads.clear()
 
     def _run(self) -> None:
         if self._role.acquire(blocking=False):  # an interrupted `start` may have made two of us

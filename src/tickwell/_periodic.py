@@ -182,7 +182,12 @@ class PeriodicFuture(ScheduledFuture[None]):
             extra = Lap._make(self, work, None, None)
             return plan._replace(extra=extra)
 
-        self._update(change)
+        try:
+            self._update(change)
+        except Exception:  # also from a subclass's `execute`
+            if extra is not None and not self.done():
+                extra._withdraw()
+            raise
         assert extra is not None
         return extra
 
@@ -234,7 +239,14 @@ class PeriodicFuture(ScheduledFuture[None]):
             if plan.tick is not None:
                 self._owner.arm(plan.tick)
         if plan.extra is not None and plan.lap is None:
-            self._owner.post(self._drive)
+            self._owner.hand_over(self._drive)
+        self._recall_lap()
+
+    def _recall_lap(self) -> None:
+        """A run that is no longer wanted may still be waiting for a worker."""
+        plan = self._plan.get()
+        if (plan.ended or plan.paused or plan.moved) and plan.lap and plan.lap._scheduled:
+            plan.lap._withdraw()
 
     def _launch(self) -> None:
         self._owner.repeating[self] = None
@@ -244,9 +256,7 @@ class PeriodicFuture(ScheduledFuture[None]):
     def _halt(self) -> None:
         self._update(lambda plan: None if plan.ended else plan._replace(ended=True))
         self._work = None
-        lap = self._plan.get().lap
-        if lap is not None and lap._scheduled:
-            lap._withdraw()  # it may still be waiting for a worker
+        self._recall_lap()  # whoever ended the plan may not have got that far
 
     def _withdraw(self) -> bool:
         self._halt()
@@ -300,7 +310,9 @@ class PeriodicFuture(ScheduledFuture[None]):
                 return plan._replace(lap=None, ended=ended)
             due, skipped = self._cadence.after(plan.due, self._now(), plan.jitter)
             skipped += plan.skipped
-            return Plan(due, self._draw_jitter(), plan.order, skipped, extra=plan.extra)
+            # Jitter of over a period must not put a run before the last, where it would miss.
+            jitter = max(self._draw_jitter(), plan.due + plan.jitter - due)
+            return Plan(due, jitter, plan.order, skipped, extra=plan.extra)
 
         try:
             self._update(change)

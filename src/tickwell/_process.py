@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import logging  # noqa: F401  # first, so that its exit handler closes the log after ours
 import os
 import sys
 import threading
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 ORIGIN_NS = time.monotonic_ns()
 
 _residents: set[weakref.ref[Any]] = set()  # see `_resident`
+forks = 0  # how many lie between the first process and this one
 _exited = False
 _told_multiprocessing = False
 _child_exit: Any = None
@@ -49,8 +51,13 @@ def _exit() -> None:
 
 
 def _after_fork() -> None:
-    for resident in _alive():
+    global forks
+    forks += 1
+    residents = _alive()
+    for resident in residents:
         resident.after_fork()
+    for resident in residents:  # only now, since one's job may run on another
+        resident.revive()
 
 
 def arrange_exit_in_child(_: object = None) -> None:

@@ -41,20 +41,20 @@ class DeadlineQueue:
         try:
             self.busy = True
             self._refile(timer)
+            self.busy = False
         except BaseException:
             self._repair()
             raise
-        self.busy = False
 
     def first(self, by: int) -> Timer | None:
         """The earliest timer, if it is due by `by`."""
         try:
             self.busy = True
             timer = self._first(by)
+            self.busy = False
         except BaseException:
             self._repair()
             raise
-        self.busy = False
         return timer
 
     def take(self, by: int, most: int, taken: list[Any]) -> None:
@@ -70,10 +70,10 @@ class DeadlineQueue:
                 self._remove(timer)
                 most -= 1
             self._in_hand[0] = None
+            self.busy = False
         except BaseException:
             self._repair()
             raise
-        self.busy = False
 
     def snapshot(self) -> list[Timer]:
         """Every timer, in no order and perhaps twice. Safe from any thread."""

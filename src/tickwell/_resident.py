@@ -61,10 +61,13 @@ class Resident:
         lifecycle.shutdown(cancel_futures=True)
 
     def after_fork(self) -> None:
-        lifecycle, engine = self.lifecycle, self.lifecycle.engine
-        survivors = lifecycle.after_fork()
+        self._survivors = self.lifecycle.after_fork()
         self.reset_loop()
-        for job in survivors:
+
+    def revive(self) -> None:
+        engine = self.lifecycle.engine
+        while self._survivors:
+            job = self._survivors.pop(0)
             engine.recount(job)
             job._revive()
         if engine.closing:

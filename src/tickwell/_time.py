@@ -37,7 +37,7 @@ def to_ns(duration: Any, what: str) -> int:
         seconds = duration
         if 0 <= seconds < 1e6:  # here a double still resolves fractions of a nanosecond
             ns = int(seconds * 1e9 + 0.5)
-            return ns
+            return ns  # noqa: RET504  # compiled, the typed variable makes it a C cast
     elif kind is int and duration >= 0 and duration < 1_000_000_000:
         ns = int(duration)
         return ns * 1_000_000_000

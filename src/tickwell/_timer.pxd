@@ -5,7 +5,7 @@ from tickwell cimport _native, _time
 from tickwell._completion cimport Owner
 from tickwell._task cimport Task
 
-cdef int64_t ON_WALL, RUNNING, TIMED, UNFILED, UNSEEN
+cdef int64_t CANCELLED, ON_WALL, RUNNING, TIMED, UNFILED, UNSEEN
 
 cdef class Timer(Task):
     cdef readonly int64_t _deadline, _key, _order, _rank

@@ -10,7 +10,7 @@ may lag: a timer that was pushed back stays put, and is filed again when its old
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tickwell import _native, _time
-from tickwell._codes import ON_WALL, RUNNING, TIMED, UNFILED, UNSEEN
+from tickwell._codes import CANCELLED, ON_WALL, RUNNING, TIMED, UNFILED, UNSEEN
 from tickwell._completion import Owner
 from tickwell._future import Future
 from tickwell._run import Run
@@ -26,7 +26,7 @@ class Timer(Task):
     __slots__ = ("_deadline", "_index", "_key", "_order", "_rank", "_shelf")
 
     if TYPE_CHECKING:
-        _deadline: int  # outlives the word
+        _deadline: int  # for when a cancel has taken the word
         _order: int  # breaks ties: when the deadline was set
         _key: int
         _rank: int
@@ -63,7 +63,9 @@ class Timer(Task):
     def _due(self) -> int:
         """The deadline, on the timer's own clock."""
         word: int = _native.load(self)
-        return word if word > RUNNING else self._deadline
+        if word > RUNNING:
+            return word
+        return self._deadline if word == CANCELLED else self._key  # a run starts at its key
 
     def _sort_key(self) -> tuple[int, int]:
         due = self._due()

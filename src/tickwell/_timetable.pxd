@@ -38,4 +38,5 @@ cdef class Timetable(Owner):
     cpdef bint catch_up(self) except -1
     @cython.locals(first=Timer, deadline=int64_t)
     cpdef int64_t next_deadline(self, int64_t wall_check_ns) except? -1
+    @cython.locals(deadline=int64_t)
     cdef void fire(self, Timer timer, Runner runner) except *

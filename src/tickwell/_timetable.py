@@ -46,7 +46,7 @@ class Timetable(Owner):
         self.ask_in_loop = in_loop
         self.host_mark: list[object] = []  # see `LoopGuest.in_loop`
         self.repeating: dict[Any, None] = {}  # periodic jobs, until their last run ends
-        self.polled: set[Timer] = set()  # taken by `poll`, and not yet run
+        self.polled: set[tuple[Timer, int]] = set()  # by `poll`, at that rank; not yet run
         self.random: Any = None  # where jitter comes from, if not from the system
         self.timers = DeadlineQueue(self.clock.now_ns())
         self.calendar = DeadlineQueue(0)
@@ -130,9 +130,13 @@ class Timetable(Owner):
             if not timer.cancelled():
                 log.exception("execute() refused the news that %r has moved", timer)
 
+    def hand_over(self, chore: Callable[[], Any]) -> None:
+        """`post`, for a chore that is of no use off the loop: raises if there is none."""
+        self.add_task(new_task(TaskFuture, self, CHORE, chore, ()))
+
     def post(self, chore: Callable[[], Any]) -> None:
         try:
-            self.add_task(new_task(TaskFuture, self, CHORE, chore, ()))
+            self.hand_over(chore)
         except Exception:  # the loop is gone, and a chore is never refused
             call_late(chore)
 
@@ -146,7 +150,7 @@ class Timetable(Owner):
     def snapshot(self) -> list[Any]:
         """Every job and chore we hold, perhaps twice, read in the order in which they travel."""
         filed = self.timers.snapshot() + self.calendar.snapshot()
-        return [*filed, *self.polled.copy(), *self.dispatch.away()]
+        return [*filed, *(timer for timer, _ in self.polled.copy()), *self.dispatch.away()]
 
     # Giving them out, on the loop thread.
 
@@ -187,13 +191,15 @@ class Timetable(Owner):
         taken: list[Timer] = []
         if first is not None:
             self.queue_of(first).take(first._key, 1, taken)
-        self.polled.update(taken)
+        for timer in taken:
+            self.polled.add((timer, timer._rank))
         return taken[0] if taken else None
 
     def run_polled(self, timer: Timer, rank: int) -> None:
-        if timer._rank == rank and timer in self.polled:
-            self.polled.discard(timer)
-            self._run_task(timer)
+        if (timer, rank) in self.polled:
+            self.polled.discard((timer, rank))
+            if timer._rank == rank:
+                self._run_task(timer)
 
     def _run_task(self, task: Task) -> None:
         runner = Runner(self, self.ledger, self.dispatch, False)
@@ -210,11 +216,12 @@ class Timetable(Owner):
 
     def fire(self, timer: Timer, runner: Runner) -> None:
         """Run a timer that was taken from its queue, unless it has moved since."""
+        deadline = timer._key  # first: a signal handler may move and file it on any later line
         if timer._index != UNFILED:
             return
         if (
             timer._order != timer._rank
-            or (timer._traits & ON_WALL and self.clock.wall_ns() < timer._key)
-            or not runner.run(timer, timer._key)
+            or (timer._traits & ON_WALL and self.clock.wall_ns() < deadline)
+            or not runner.run(timer, deadline)
         ) and _native.load(timer) > RUNNING:
             self.arm(timer)

@@ -1,7 +1,7 @@
 """An executor's own worker threads.
 
 They are not a ThreadPoolExecutor, which refuses work once the main thread has returned and
-runs none in a forked child. Only the loop adds jobs and, after the first, threads.
+runs none in a forked child.
 """
 
 import itertools
@@ -27,34 +27,49 @@ class Workers:
         self._engine = engine
         self._name = name
         self._limit = limit
+        self._vacancies = list(range(limit, 0, -1))
         self._tickets = itertools.count()
         self._line: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
         self._cramped = False
 
     def grow(self) -> None:
+        """Start another worker, unless there are enough."""
+        try:
+            number = self._vacancies.pop()  # of racing callers, each gets its own or none
+        except IndexError:
+            return
         runner = Runner(self._engine, self._engine.ledger, self._engine.dispatch, True)
-        name = f"{self._name}-worker-{len(self.threads)}"
-        self.threads.append(start_thread(name, partial(self._work, runner)))
-        self.runners.append(runner)
+        try:
+            thread = start_thread(f"{self._name}-worker-{number}", partial(self._work, runner))
+        except RuntimeError:
+            self._vacancies.append(number)
+            raise
+        self.threads.append(thread)
 
     def put(self, task: Task, word: int) -> None:
-        """Have a worker run `task`, if its word is then still `word`."""
-        if len(self.threads) <= min(len(self.held), self._limit - 1):
+        """Have a worker run `task`, if its word is then still `word`. Safe from any thread."""
+        ticket = next(self._tickets)
+        try:
+            self.held[ticket] = task
+            self._line.put((ticket, word))
+        except BaseException:  # Ctrl-C: the caller takes the job back, unless it has started
+            if not task.running():
+                self.held.pop(ticket, None)
+            raise
+        if self._vacancies and len(self.held) > self._limit - len(self._vacancies):
             try:
                 self.grow()
             except RuntimeError as error:  # there is always a first worker, which will get to it
                 if not self._cramped:
                     log.warning("%s has only %d workers: %s", self._name, len(self.threads), error)
                 self._cramped = True
-        ticket = next(self._tickets)
-        self.held[ticket] = task
-        self._line.put((ticket, word))
 
     def stop(self) -> None:
         self._line.put(None)
 
     def _work(self, runner: Runner) -> None:
         here.runner, runner.thread = runner, threading.get_ident()
+        self.runners.append(runner)
         while (entry := self._line.get()) is not None:
             self._serve(runner, *entry)
         runner.thread = 0
