@@ -1,0 +1,277 @@
+"""Every pair of operations, in every order that one preemption allows, and a sample of the rest.
+
+RACE_SAMPLES=2000 makes the sample larger.
+"""
+
+import concurrent.futures as cf
+import inspect
+import itertools
+import os
+import random
+import textwrap
+import threading
+from contextlib import suppress
+from functools import partial
+
+import pytest
+from interleave import interleave, intrude, tracer
+from support import PATIENCE, SECOND, Clock, Crank, interpreted_only, nothing, on_thread
+
+import tickwell
+
+pytestmark = interpreted_only
+
+SAMPLES = int(os.environ.get("RACE_SAMPLES", 25))
+TARGETS = ["due", "later", "away", "periodic"]
+LOOP = ["start", "sleep"]
+CALLS = ["schedule", "submit", "cancel", "hasten", "postpone", "complete", "watch"]
+ENDINGS = ["shutdown", "cancel_futures", "graceful"]
+PAIRS = [
+    *itertools.product(LOOP, CALLS + ENDINGS),
+    *itertools.combinations_with_replacement(CALLS + ENDINGS, 2),
+]
+
+
+class World:
+    """A sleeping host loop with one job, and the operations that race for it."""
+
+    def __init__(self, target):
+        self.clock, self.crank, self.woken = Clock(), Crank(), False
+        self.executor = tickwell.ManualExecutor(
+            clock=self.clock, wakeup=self.wake, error_handler=nothing
+        )
+        self.executor.add_shutdown_hook(
+            lambda: self.unfinished.extend(j for j in self.jobs if not j.done())
+        )
+        self.jobs, self.runs, self.unfinished = {}, [], []
+        self.cancels, self.moves, self.told, self.watches = [], [], [], []
+        self.target = target
+        if target == "periodic":
+            job = self.add(
+                self.executor.schedule_at_fixed_rate,
+                10,
+                initial_delay=0,
+                times=1,
+                run_on=self.crank,
+            )
+        else:
+            job = self.add(
+                self.executor.schedule,
+                5 * (target == "later"),
+                run_on=self.crank if target == "away" else None,
+            )
+        self.job = job
+        if target == "away":
+            self.executor.run_due()
+        self.sleep()
+
+    def wake(self):
+        self.woken = True
+
+    def add(self, method, *args, **options):
+        key = object()
+        with suppress(tickwell.ShutdownError):
+            future = method(*args, lambda: self.runs.append((key, self.clock.now)), **options)
+            self.jobs[future] = key
+            return future
+
+    def start(self):
+        self.executor.run_due()
+        self.sleep()
+
+    def sleep(self):
+        self.woken = False
+        self.timeout = self.executor.timeout()
+
+    def schedule(self):
+        self.add(self.executor.schedule, 1)
+
+    def submit(self):
+        self.add(self.executor.submit)
+
+    def cancel(self):
+        self.cancels.append(self.job.cancel())
+
+    def hasten(self):
+        self.moves += [2 * SECOND] * self.job.reschedule(2)
+
+    def postpone(self):
+        self.moves += [7 * SECOND] * self.job.reschedule(7)
+
+    def complete(self):
+        if self.target == "periodic":
+            with suppress(tickwell.RejectedError):
+                self.extra = self.job.run_now()
+        self.crank.turn()
+
+    def watch(self):
+        already = cf.Future()
+        already.set_result(None)
+        waiter = cf.as_completed([already, self.job], timeout=5)
+        self.watches.append(([next(waiter)], waiter))
+        self.job.add_done_callback(self.told.append)
+        self.job.add_listener(self.told.append)
+
+    def shutdown(self):
+        self.executor.shutdown(wait=False)
+
+    def cancel_futures(self):
+        self.executor.shutdown(wait=False, cancel_futures=True)
+
+    def graceful(self):
+        self.executor.shutdown_gracefully()
+
+    def play_out(self):
+        """Be an honest host, which wakes only when told to or when its timeout runs out."""
+        for _ in range(50):
+            if self.crank.turn():
+                continue
+            if not self.woken:
+                if self.timeout is None:
+                    return
+                self.clock.now += round(self.timeout * SECOND)
+            self.start()
+        raise AssertionError("the loop spins")
+
+    def check(self):
+        self.play_out()
+        extra = getattr(self, "extra", None)
+        assert extra is None or extra.done()
+        for job, key in self.jobs.items():
+            assert job.done(), "a lost wake-up"
+            times = [now for ran, now in self.runs if ran is key]
+            if isinstance(job, tickwell.PeriodicFuture):
+                assert len(times) == job.runs <= 3
+                continue
+            assert len(times) == (not job.cancelled()), "completed twice, or not at all"
+            assert times in ([], [getattr(job, "deadline_ns", 0)]), "a lost wake-up"
+            assert not (times and job is self.job and self.moves) or times[0] in self.moves
+        assert all(won == self.job.cancelled() for won in self.cancels), "completed twice"
+        assert self.told == [self.job] * 2 * len(self.watches)
+        assert all([*seen, *waiter].count(self.job) == 1 for seen, waiter in self.watches)
+        assert self.executor.stats().pending == 0 and not self.unfinished
+        assert self.executor.is_terminated() == self.executor.is_shutting_down()
+        self.executor.shutdown()
+
+
+def explore(target, pair):
+    def attempt(first, schedule):
+        world = World(target)
+        try:
+            lines = interleave([getattr(world, name) for name in pair], first, schedule)
+            world.check()
+        except AssertionError as error:
+            error.add_note(f"{pair[first]} went first, and the schedule was {schedule}")
+            raise
+        return lines
+
+    draw = random.Random(f"{target} {pair}")
+    for first in (0, 1):
+        lines = attempt(first, [])
+        for count in range(lines[first]):
+            attempt(first, [count])
+        for _ in range(SAMPLES):
+            turns = [first, 1 - first, first][: draw.randint(2, 3)]
+            attempt(first, [draw.randint(1, lines[turn] + 1) for turn in turns])
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids="-".join)
+@pytest.mark.parametrize("target", TARGETS)
+def test_two_threads(target, pair):
+    explore(target, pair)
+
+
+@pytest.mark.parametrize("call", LOOP + CALLS)
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_signal_handler_on_any_line(target, call):
+    for handler in ["schedule", "cancel", "hasten", "cancel_futures"]:
+        for line in itertools.count(1):
+            world = World(target)
+            reached = intrude(getattr(world, call), line, lambda _: getattr(world, handler)())  # noqa: B023
+            world.check()
+            if not reached:
+                break
+
+
+@pytest.mark.parametrize("call", LOOP + CALLS[:5] + ENDINGS)
+@pytest.mark.parametrize("target", ["due", "later", "periodic"])
+def test_ctrl_c_on_any_line_leaves_it_usable(target, call):
+    def interrupt(frame):
+        raise KeyboardInterrupt
+
+    for line in itertools.count(1):
+        world = World(target)
+        others = [world.executor.schedule(3 + i % 4 / 10**5, nothing) for i in range(6)]
+        with suppress(KeyboardInterrupt):
+            if not intrude(getattr(world, call), line, interrupt):
+                break
+        world.schedule()
+        world.woken = True
+        world.play_out()
+        world.executor.shutdown()
+        world.play_out()
+        assert all(job.done() for job in [*others, *world.jobs]), line
+        assert call in ENDINGS or not any(job.cancelled() for job in others), line
+        assert world.executor.is_terminated() and world.executor.stats().pending == 0, line
+
+
+@pytest.mark.parametrize("call", ["submit", "schedule", "shutdown"])
+def test_a_call_on_any_line_of_the_real_threads_way_to_sleep(call):
+    def attempt(line):
+        executor, count, reached = tickwell.ScheduledExecutor(), itertools.count(1), cf.Future()
+        act = {
+            "submit": partial(executor.submit, nothing),
+            "schedule": partial(executor.schedule, 0.001, nothing),
+            "shutdown": executor.shutdown_gracefully,
+        }[call]
+
+        def on_line(frame):
+            if next(count) == line:
+                reached.set_result(on_thread(act))
+
+        threading.settrace(tracer(on_line))
+        try:
+            executor.start()
+        finally:
+            threading.settrace(None)
+        try:
+            if not cf.wait([reached], 1).done:
+                return False  # it fell asleep before that line
+            assert reached.result().exception(PATIENCE) is None
+            return True
+        finally:
+            executor.shutdown()
+
+    assert sum(itertools.takewhile(bool, map(attempt, itertools.count(1)))) > 5
+
+
+def plant(monkeypatch, owner, name, right, wrong):
+    """Replace a function with one that has a bug, and is traced like the original."""
+    function = getattr(owner, name)
+    source = textwrap.dedent(inspect.getsource(function))
+    assert right in source
+    scope = {}
+    exec(
+        compile(source.replace(right, wrong), function.__code__.co_filename, "exec"),
+        function.__globals__,
+        scope,
+    )
+    monkeypatch.setattr(owner, name, scope[name])
+
+
+def test_the_harness_finds_a_planted_lost_wake_up(monkeypatch):
+    plant(
+        monkeypatch,
+        tickwell._engine.Engine,
+        "plan_sleep",
+        "self.wake_at = NEVER",
+        "self.wake_at = ASAP",
+    )
+    with pytest.raises(AssertionError, match="a lost wake-up"):
+        explore("later", ("sleep", "schedule"))
+
+
+def test_the_harness_finds_a_planted_double_completion(monkeypatch):
+    plant(monkeypatch, tickwell._native, "swap", "if link[1] is mine:", "if True:")
+    with pytest.raises(AssertionError, match="completed twice"):
+        explore("due", ("start", "cancel"))
