@@ -1,0 +1,78 @@
+"""The examples, and every block of Python in the README and the docs."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import free_port, posix_only, run_script
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = {
+    f"{page.stem}-{number}": block
+    for page in PAGES
+    for number, block in enumerate(
+        re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S), 1
+    )
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("selector_loop", "echoed: one\nechoed: two\nthe server hung up on an idle client\n"),
+        ("rpc_client", "add: 5\nunknown: timed out after 2 s\n"),
+        ("fastapi_lifespan", "{'rates': {'EUR': 1.08}, 'refreshes': 1}\n"),
+        ("dask_fan_out", "one shard: 499500\ntotal: 31996000\ntotal: 31996000\n"),
+    ],
+    ids=lambda value: value if "\n" not in value else "",
+)
+def test_example(name, output, tmp_path):
+    command = [sys.executable, ROOT / "examples" / f"{name}.py"]
+    assert subprocess.check_output(command, text=True, cwd=tmp_path) == output
+
+
+@posix_only
+@pytest.mark.parametrize("flags", [[], ["--preload"]])
+def test_four_gunicorn_workers_run_each_slot_once(tmp_path, flags):
+    command = [sys.executable, "-m", "gunicorn", "--workers", "4", *flags, "gunicorn_cron:app"]
+    command += ["--bind", f"127.0.0.1:{free_port()}", "--pythonpath", ROOT / "examples"]
+    env = os.environ | {"REPORT_AT": "* * * * * *", "HOME": str(tmp_path)}
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            slots = [server.stdout.readline().partition(" by ")[0] for _ in range(5)]
+        finally:
+            server.terminate()
+    assert len(set(slots)) == 5 and all(slot.startswith("report for") for slot in slots)
+
+
+@pytest.fixture
+def display():
+    pytest.importorskip("tkinter")
+    if not shutil.which("Xvfb"):
+        pytest.skip("Xvfb is not installed")
+    command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        yield {"DISPLAY": f":{server.stdout.readline().strip()}"}
+        server.terminate()
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_block_in_the_docs_prints_what_it_says(name, tmp_path, request):
+    block = BLOCKS[name]
+    env = os.environ | (request.getfixturevalue("display") if "tkinter" in block else {})
+    printed = run_script(block, cwd=tmp_path, env=env).stdout.splitlines()
+    remaining = iter(printed)
+    assert all(line in remaining for line in re.findall(r"# prints: (.*)", block)), printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
