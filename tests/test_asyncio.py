@@ -225,6 +225,16 @@ def test_a_periodic_run_that_awaits_something_cancelled_has_failed(run, failures
     assert len(failures) == 2
 
 
+def test_a_plain_with_block_says_that_it_cannot_wait(run, caplog):
+    async def main():
+        with AsyncioExecutor() as executor:
+            timer = executor.schedule(0.001, abs, -1)
+        assert await timer == 1
+
+    run(main)
+    assert "use `async with`" in caplog.text
+
+
 def test_it_needs_a_loop():
     with pytest.raises(RuntimeError, match="no event loop is running"):
         AsyncioExecutor()

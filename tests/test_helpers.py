@@ -135,7 +135,7 @@ class TestRetry:
         refused = retry(virtual, Flaky(virtual, 99), on=OSError)
         virtual.shutdown()
         assert waiting.cancelled() and isinstance(refused.exception(0), OSError)
-        assert "not tried again" in caplog.text
+        assert caplog.text.count("not tried again") == 2
         with pytest.raises(tickwell.ShutdownError):
             retry(virtual, nothing, on=OSError)
 

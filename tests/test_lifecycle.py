@@ -118,6 +118,14 @@ def test_a_long_wait_is_explained_and_ends_with_a_cancel(threaded, caplog):
     assert threaded.is_terminated()
 
 
+def test_so_is_a_long_wait_for_a_running_job(threaded, caplog):
+    waiter = threading.Thread(target=threaded.shutdown)
+    with stuck(threaded, name="slowpoke"):
+        waiter.start()
+        until(lambda: "waiting for the running job 'slowpoke'" in caplog.text)
+    waiter.join(PATIENCE)
+
+
 def test_leaving_the_block_warns_of_a_periodic_job_that_never_ran(caplog):
     with tickwell.ScheduledExecutor() as executor:
         executor.schedule_at_fixed_rate(0.001, nothing, times=1).result(PATIENCE)

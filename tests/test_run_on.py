@@ -16,6 +16,10 @@ def look():
     return os.getpid(), threading.get_ident(), who.get(), tickwell.current_run()
 
 
+async def coroutine():
+    pass
+
+
 def die_once(marker):
     if not marker.exists():
         marker.touch()
@@ -99,6 +103,14 @@ def test_only_the_call_goes_to_another_process(threaded, processes):
 
     pid, _, value, run = contextvars.Context().run(call).result(PATIENCE)
     assert pid != os.getpid() and value is run is None
+
+
+def test_a_coroutine_is_an_error_wherever_nothing_awaits_it(threaded, processes):
+    for target in (tickwell.blocking(), processes):
+        with pytest.raises(
+            TypeError, match=r"job 'coroutine' returned .* tickwell\.aio\.AsyncioExecutor"
+        ):
+            threaded.schedule(0, coroutine, run_on=target).result(PATIENCE)
 
 
 def test_an_unpicklable_job_and_a_killed_process_fail_visibly(processes, failures, tmp_path):

@@ -68,7 +68,9 @@ def test_swapped_arguments_are_shown_the_right_order(virtual, method):
     ("call", "message"),
     [
         (lambda e: e.schedule(1, None), "without calling it"),
-        (lambda e: e.submit(5), "must be callable"),
+        (lambda e: e.submit(5, print), r"use schedule\(delay, fn\)"),
+        (lambda e: e.schedule_at_fixed_rate(0, 5, print), "initial_delay="),
+        (lambda e: e.schedule(1, print, run_on=tickwell.blocking), "call it"),
         (lambda e: e.execute("print"), "must be callable"),
         (lambda e: e.schedule(1, print, name=5), "name must be a string"),
         (lambda e: e.schedule(1, print, context={}), "copy_context"),
@@ -170,6 +172,13 @@ def test_the_default_handler_logs_a_repeated_failure_once_a_minute(virtual, capl
     ]
 
 
+def test_a_broken_handler_does_not_hide_the_failure(caplog):
+    executor = tickwell.ManualExecutor(error_handler=lambda run: run.no_such_field)
+    executor.execute(fail, ValueError("the real one"))
+    executor.run_due()
+    assert "no_such_field" in caplog.text and "ValueError: the real one" in caplog.text
+
+
 def test_current_run(virtual):
     def job():
         virtual.stall(0.5)
@@ -223,7 +232,9 @@ def test_a_job_lets_go_of_everything_at_once(executor, no_collector, ending):
     else:
         job.reschedule(0)
         job.result(PATIENCE)
-        until(lambda: not any(ref() for ref in refs))
+        # Without the GIL, an object that the loop made is freed when that thread next runs.
+        wake = getattr(sys, "_is_gil_enabled", lambda: True)() is False
+        until(lambda: (wake and on_loop(executor, nothing)) or not any(ref() for ref in refs))
     assert job.name == "Payload.method"
 
 

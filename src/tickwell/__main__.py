@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import signal
 import sys
 from itertools import islice
 
@@ -56,4 +57,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`
     sys.exit(main())

@@ -7,7 +7,7 @@ from tickwell._engine import Engine
 from tickwell._errors import log
 from tickwell._timer import ScheduledFuture
 
-_LONG_WAIT_S = 5
+LONG_WAIT_S = 5
 
 
 def waiting_timers(engine: Engine) -> list[ScheduledFuture[Any]]:
@@ -32,9 +32,21 @@ def warn_never_ran(engine: Engine, cause: str) -> None:
         )
 
 
+def unfinished_names(engine: Engine) -> list[str]:
+    jobs = dict.fromkeys(engine.snapshot())
+    return [job._name for job in jobs if not job.done() and not job._traits & CHORE]
+
+
+def warn_still_running(engine: Engine) -> None:
+    running = [job._name for job in engine.snapshot() if job.running() and not job._traits & CHORE]
+    running += [job.name for job in engine.repeating.copy()]
+    if running:
+        log.warning("shutdown is waiting for the running job %r, and cannot stop it", running[0])
+
+
 def warn_long_wait(engine: Engine) -> None:
     timers = waiting_timers(engine)
-    if timers and timers[-1].delay() > _LONG_WAIT_S:
+    if timers and timers[-1].delay() > LONG_WAIT_S:
         log.warning(
             "shutdown is waiting %.0f s for the timer %r: cancel it first, or call "
             "shutdown(cancel_futures=True)",

@@ -29,6 +29,13 @@ _LONG_NAMES = re.compile(
     r"\b(?:(?:sun|mon|tues|wednes|thurs|fri|satur)day|january|february|march|april|june|july"
     r"|august|september|october|november|december)\b"
 )
+_SLIPS = [  # tried only on an expression that is wrong anyway
+    (r"^\w+=", "that is a variable, not a time field: for a zone, use tz="),
+    (r"^(\S+ ){3,5}\?", "'?' is Quartz syntax: write * instead, and leave out any year"),
+    (r"^(\S+ ){5,6}(\d{4}\S*)$|^(\S+ ){6}\*$", "a year field is Quartz syntax: leave it out"),
+    (r"^(\S+ ){0,5}\S*(, | ,)", "a list cannot have spaces: write 9,17"),
+    (r"^(\S+ ){0,5}\S*[\u2010-\u2015\u2212]", "that dash is not a plain hyphen: retype it as -"),
+]
 _ANY_DAY = datetime(2000, 1, 1)
 
 
@@ -53,10 +60,9 @@ def _read(expression: str) -> str:
     problem = _problem(fields)
     if problem is None:
         return " ".join(fields)
-    if any("?" in field for field in fields[:6]) and len(fields) <= 7:
-        raise ValueError("'?' is Quartz syntax: write * instead, and leave out any year")
-    if len(fields) == 7 and re.fullmatch(r"[-\d,*/]+", fields[6]):
-        raise ValueError(f"a year field ({typed[6]!r}) is Quartz syntax: leave it out")
+    for pattern, diagnosis in _SLIPS:
+        if re.search(pattern, " ".join(fields)):
+            raise ValueError(diagnosis)
     for length in (6, 5):
         rest = " ".join(typed[length:])
         if re.match(r"[^\d*]", rest) and _problem(fields[:length]) is None:
@@ -77,13 +83,15 @@ def _expand(nickname: str, rest: list[str]) -> str:
 
 
 def _trailing(rest: str) -> str:
+    if rest.startswith("#"):
+        return f"{rest!r} is a comment: give only the time fields"
     return f"{rest!r} looks like a command: give only the time fields, and pass the job as fn"
 
 
 def _problem(fields: list[str]) -> str | None:
     if len(fields) not in (5, 6):
         return (
-            f"it has {len(fields)} fields, and needs 5 (minute, hour, day-of-month, month, "
+            f"it has {len(fields)} field(s), and needs 5 (minute, hour, day-of-month, month, "
             "day-of-week), or 6 with seconds first"
         )
     fields = ["0", *fields][-6:]
@@ -94,6 +102,7 @@ def _problem(fields: list[str]) -> str | None:
         except (CronSimError, TypeError, AssertionError):  # it trips over some steps of L and #
             quartz = place in (3, 5) and re.search(r"\dw|l-\d|^l$", fields[place])
             hint = "that Quartz syntax is not supported; " if quartz else ""
+            hint += "a range runs upwards, as in 22-23,0-2; " if "-" in fields[place] else ""
             return f"bad {name} {fields[place]!r}: {hint}use {allowed}, with * , - or /"
     try:
         next(CronSim(" ".join(fields), _ANY_DAY))
@@ -121,8 +130,9 @@ def _look_up_zone(typed: str) -> tzinfo:
     zones = {name.lower(): name for name in sorted(available_timezones())}
     if wanted in zones:
         return ZoneInfo(zones[wanted])
-    near = [key for key in zones if key.endswith(f"/{wanted}")]
-    near = near or difflib.get_close_matches(wanted, zones, 3, 0.8)
+    near = [key for key in zones if key.endswith(f"/{wanted}") and not key.startswith("etc/")]
+    if len(wanted) > 5 and not re.search(r"\d", wanted):  # AEST is not EST, nor GMT+2 Etc/GMT+2
+        near = near or difflib.get_close_matches(wanted, zones, 3, 0.8)
     hint = f"did you mean {' or '.join(repr(zones[key]) for key in near)}?"
     raise ValueError(
         f"unknown time zone {typed!r}: "

@@ -33,6 +33,8 @@ def check_run_on(run_on: object) -> Executor | None:
         return run_on
     if isinstance(run_on, str) and run_on.strip().lower() == "loop":
         return None
+    if callable(run_on):
+        raise TypeError(f"run_on must be an executor, not {run_on!r:.60}: call it to get one")
     raise (ValueError if isinstance(run_on, str) else TypeError)(
         'run_on must be "loop" or a concurrent.futures.Executor, such as tickwell.blocking() '
         f"or Dask's client.get_executor(pure=False), not {run_on!r:.60}"
@@ -114,6 +116,8 @@ class Dispatch:
         if not remote.cancelled():
             error = remote.exception()
             value = remote.result() if error is None else None
+            if type(error) is TypeError and "pickle 'coroutine'" in str(error):
+                error = _not_awaited(task._name)  # in another process
         elif task._traits & ELSEWHERE and not flight.stopping:
             error = RejectedError(f"job {task._name!r} was cancelled by its run_on executor")
         elif task._traits & LAP and not (flight.stopping or remote.cancelling()):
@@ -202,6 +206,6 @@ class Dispatch:
 
 def _not_awaited(name: str) -> TypeError:
     return TypeError(
-        f"job {name!r} returned a coroutine, and nothing here awaits it: schedule it on a "
-        "tickwell.aio.AsyncioExecutor, or name one as its run_on"
+        f"job {name!r} returned a coroutine, and nothing here awaits it: run it on the loop of "
+        "a tickwell.aio.AsyncioExecutor, either scheduled there or with that as its run_on"
     )

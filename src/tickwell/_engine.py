@@ -34,7 +34,7 @@ class Engine(Timetable):
         Timetable.__init__(self, clock)
         self.runner = Runner(self, self.ledger, self.dispatch, False)
         self.max_pending = NEVER
-        self.wake: Callable[[], None] = nothing  # never blocks, and is never lost
+        self.wake: Callable[[], object] = nothing  # never blocks, and is never lost
         self.wake_at = NEVER  # when the loop will look at us of its own accord
         self.alarm = NEVER  # when shutdown wants it to
         self.gate: Any = None  # the lifecycle

@@ -37,6 +37,12 @@ def not_callable(fn: object, usage: str, before: object = None) -> TypeError:
     """Diagnose an `fn` that cannot be called. `before` is the argument that preceded it."""
     if callable(before):
         return TypeError(f"the arguments are swapped: the order is {usage}")
+    if isinstance(fn, int | float) and not isinstance(fn, bool):
+        hint = "schedule(delay, fn)" if before is None else "a periodic job's initial_delay="
+        return TypeError(
+            f"fn must be callable, not {fn!r}: pass the function itself, as in {usage}. "
+            f"If that number is a wait, use {hint}"
+        )
     what = "a coroutine" if isinstance(fn, CoroutineType) else f"{fn!r:.60}"
     return TypeError(
         f"fn must be callable, not {what}: pass the function itself, without calling it, "
@@ -56,18 +62,20 @@ def whole_number(value: Any, what: str, *, least: int) -> int:
     return int(value)
 
 
-def call_each(role: str, fns: Iterable[Callable[..., Any]], *args: Any) -> None:
-    """Call every one of `fns`, logging what they raise."""
-    interrupt = None
+def call_each(role: str, fns: Iterable[Callable[..., Any]], *args: Any) -> bool:
+    """Call every one of `fns`, logging what they raise. Returns whether none did."""
+    interrupt, clean = None, True
     for fn in fns:
         try:
             result = fn(*args)
             if isinstance(result, CoroutineType):
                 result.close()
-                raise TypeError(f"nothing awaits a {role}: make it a plain function")
+                raise TypeError(f"nothing awaits the {role}: make it a plain function")
         except BaseException as error:
+            clean = False
             log.exception("the %s %r raised", role, fn)
             if isinstance(error, KeyboardInterrupt):
                 interrupt = error
     if interrupt is not None and threading.current_thread() is threading.main_thread():
         raise interrupt  # Ctrl-C was meant for the program, whichever line it landed on
+    return clean

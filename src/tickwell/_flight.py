@@ -21,6 +21,7 @@ class Flight:
 
     def __init__(self, run: Run, context: Context, call: Callable[[], Any] | None = None) -> None:
         self.runs = [run]  # emptied on landing
+        self.__qualname__ = run.name  # what the other executor will call it
         self.started_ns = run.started_ns
         self.context: Context | None = context
         self.call = call

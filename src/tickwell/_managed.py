@@ -5,7 +5,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVarTuple, Unpack
 
 from tickwell._abstract import execute
-from tickwell._advice import waiting_timers, warn_long_wait, warn_never_ran
+from tickwell._advice import (
+    LONG_WAIT_S,
+    waiting_timers,
+    warn_long_wait,
+    warn_never_ran,
+    warn_still_running,
+)
 from tickwell._codes import NEVER
 from tickwell._engine import Engine
 from tickwell._errors import not_callable, whole_number
@@ -87,7 +93,9 @@ class ManagedExecutor(AbstractScheduledEventExecutor):
             self._join()
 
     def _join(self) -> None:
-        self.await_termination()
+        if not self.await_termination(LONG_WAIT_S):
+            warn_still_running(self._core)
+            self.await_termination()
 
     def shutdown_gracefully(
         self, quiet_period: Duration = 0, timeout: Duration = 15

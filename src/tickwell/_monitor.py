@@ -45,8 +45,8 @@ class Monitor:
         """Report the run in `runs`, and empty it, so that a repeat does nothing."""
         while runs:
             run = runs.pop()
-            if to_handler:
-                call_each("error handler", [self.error_handler], run)
+            if to_handler and not call_each("error handler", [self.error_handler], run):
+                log.error("job %r failed", run.name, exc_info=run.error)  # or nobody would know
             call_each("observer", self._observers.copy(), run)
 
     def log_failure(self, run: Run) -> None:
@@ -62,7 +62,7 @@ class Monitor:
         if remark is not None:
             log.warning(
                 "job %r held the loop for %.3f s%s, and every other job waited: move it off the "
-                "loop with run_on=tickwell.blocking(), or give the executor workers=n",
+                "loop with run_on=tickwell.blocking()",
                 name,
                 took_ns / 1e9,
                 remark,

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from tickwell._advice import warn_never_ran
-from tickwell._codes import CHORE
+from tickwell._advice import unfinished_names, warn_never_ran
 from tickwell._dispatch import nothing
 from tickwell._errors import log
 from tickwell._lifecycle import Lifecycle
@@ -40,8 +39,7 @@ class Resident:
             left = later(self._exit_began, self.exit_timeout_ns) - now_ns()
             if lifecycle.termination._block(max(left, 0)):
                 return
-        jobs = dict.fromkeys(engine.snapshot())
-        names = [job._name for job in jobs if not job.done() and not job._traits & CHORE]
+        names = unfinished_names(engine)
         if self.exit_timeout_ns is None:
             why = "its loop is no longer running"
         else:

@@ -131,6 +131,7 @@ class _Tries:
         self._backoff = backoff
         self._job = job
         self._timer: Future[Any] | None = None
+        self._error: BaseException | None = None
 
     def start(self, wait: float) -> None:
         self._left -= 1
@@ -143,14 +144,22 @@ class _Tries:
     def _tried(self, timer: Future[Any]) -> None:
         setback = None if timer.cancelled() or timer.exception() is not None else timer.result()
         if not isinstance(setback, _Setback):
+            if timer.cancelled() and not self.promise.done():
+                self._give_up("shutdown cancelled its timer")
             mirror(timer, self.promise)
         elif not self.promise.done():
+            self._error = setback.error
             try:
                 self.start(self._backoff.draw())
             except Exception as refusal:
-                setback.error.add_note(f"not tried again: {refusal}")
-                log.error("job %r failed", self._job["name"], exc_info=setback.error)
+                self._give_up(refusal)
                 self.promise.try_set_exception(setback.error)
+
+    def _give_up(self, why: object) -> None:
+        """The executor never saw the last error, so it falls to us to report it."""
+        if self._error is not None:
+            name = self._job["name"]
+            log.error("job %r failed, and is not tried again: %s", name, why, exc_info=self._error)
 
     def _stop(self, _: object) -> None:
         if self._timer is not None:

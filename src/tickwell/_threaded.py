@@ -74,7 +74,7 @@ class ScheduledExecutor(ManagedExecutor):
         self._thread.start()
 
     def _join(self) -> None:
-        self.await_termination()
+        super()._join()
         self._thread.join()
 
     def __repr__(self) -> str:

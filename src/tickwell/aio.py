@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, TypeVarTuple, U
 
 from tickwell._advice import warn_long_wait
 from tickwell._dispatch import RunOn
+from tickwell._errors import log
 from tickwell._future import Future
 from tickwell._loop_guest import LoopGuest
 from tickwell._managed import ManagedExecutor
@@ -57,6 +58,11 @@ class AsyncioExecutor(ManagedExecutor):
     def _join(self) -> None:
         while self._asyncio_loop.is_running() and not self.termination_future._block(10**8):
             pass
+
+    def __exit__(self, exc_type: object, *_: object) -> None:
+        super().__exit__(exc_type)
+        if exc_type is None and self.in_event_loop() and self.stats().pending:
+            log.warning("`with` cannot wait for an AsyncioExecutor's jobs: use `async with`")
 
     async def __aenter__(self) -> Self:
         return self
