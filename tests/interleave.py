@@ -8,6 +8,7 @@ blocks, so handing over a baton is enough.
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import tickwell
@@ -24,18 +25,32 @@ def tracer(on_line):
     return lambda frame, *_: in_frame if frame.f_code.co_filename.startswith(PACKAGE) else None
 
 
+class Hook(threading.local):
+    on_line = None
+
+
+hook = Hook()
+_trace = tracer(lambda frame: hook.on_line and hook.on_line(frame))
+
+
+def _trace_if_hooked(frame, *event):
+    return hook.on_line and _trace(frame, *event)
+
+
 @contextmanager
-def tracing(on_line):
+def two_traced_threads():
+    """This thread and a helper. Setting a trace is slow from Python 3.12, so it is done once."""
     before = sys.gettrace()
-    sys.settrace(tracer(on_line))
-    try:
-        yield
-    finally:
-        sys.settrace(before)
+    with ThreadPoolExecutor(1, initializer=sys.settrace, initargs=[_trace_if_hooked]) as helper:
+        sys.settrace(_trace_if_hooked)
+        try:
+            yield helper
+        finally:
+            sys.settrace(before)
 
 
-def interleave(calls, first, schedule):
-    """Run calls[0] on this thread and calls[1] on another. Returns how many lines each ran."""
+def interleave(helper, calls, first, schedule):
+    """Run calls[0] on this thread and calls[1] on `helper`. Returns how many lines each ran."""
     batons = [threading.Semaphore(first == 0), threading.Semaphore(first == 1)]
     budget, lines, finished, errors = list(schedule), [0, 0], [], []
 
@@ -51,17 +66,17 @@ def interleave(calls, first, schedule):
 
         batons[me].acquire()
         try:
-            with tracing(on_line):
-                calls[me]()
+            hook.on_line = on_line
+            calls[me]()
         except BaseException as error:
             errors.append(error)
+        hook.on_line = None
         finished.append(me)
         batons[1 - me].release()
 
-    other = threading.Thread(target=act, args=[1])
-    other.start()
+    other = helper.submit(act, 1)
     act(0)
-    other.join()
+    other.result()
     if errors:
         raise errors[0]
     return lines
@@ -80,6 +95,10 @@ def intrude(call, line, intruder):
         if count == line:
             intruder(frame)
 
-    with tracing(on_line):
+    before = sys.gettrace()
+    sys.settrace(tracer(on_line))
+    try:
         call()
+    finally:
+        sys.settrace(before)
     return count >= line

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 import pytest
-from interleave import interleave, intrude, tracer
+from interleave import interleave, intrude, tracer, two_traced_threads
 from support import PATIENCE, SECOND, Clock, Crank, interpreted_only, nothing, on_thread
 
 import tickwell
@@ -154,11 +154,17 @@ class World:
         self.executor.shutdown()
 
 
-def explore(target, pair):
+@pytest.fixture
+def helper():
+    with two_traced_threads() as helper:
+        yield helper
+
+
+def explore(helper, target, pair):
     def attempt(first, schedule):
         world = World(target)
         try:
-            lines = interleave([getattr(world, name) for name in pair], first, schedule)
+            lines = interleave(helper, [getattr(world, name) for name in pair], first, schedule)
             world.check()
         except AssertionError as error:
             error.add_note(f"{pair[first]} went first, and the schedule was {schedule}")
@@ -177,8 +183,8 @@ def explore(target, pair):
 
 @pytest.mark.parametrize("pair", PAIRS, ids="-".join)
 @pytest.mark.parametrize("target", TARGETS)
-def test_two_threads(target, pair):
-    explore(target, pair)
+def test_two_threads(helper, target, pair):
+    explore(helper, target, pair)
 
 
 @pytest.mark.parametrize("call", LOOP + CALLS)
@@ -259,7 +265,7 @@ def plant(monkeypatch, owner, name, right, wrong):
     monkeypatch.setattr(owner, name, scope[name])
 
 
-def test_the_harness_finds_a_planted_lost_wake_up(monkeypatch):
+def test_the_harness_finds_a_planted_lost_wake_up(helper, monkeypatch):
     plant(
         monkeypatch,
         tickwell._engine.Engine,
@@ -268,10 +274,10 @@ def test_the_harness_finds_a_planted_lost_wake_up(monkeypatch):
         "self.wake_at = ASAP",
     )
     with pytest.raises(AssertionError, match="a lost wake-up"):
-        explore("later", ("sleep", "schedule"))
+        explore(helper, "later", ("sleep", "schedule"))
 
 
-def test_the_harness_finds_a_planted_double_completion(monkeypatch):
+def test_the_harness_finds_a_planted_double_completion(helper, monkeypatch):
     plant(monkeypatch, tickwell._native, "swap", "if link[1] is mine:", "if True:")
     with pytest.raises(AssertionError, match="completed twice"):
-        explore("due", ("start", "cancel"))
+        explore(helper, "due", ("start", "cancel"))
