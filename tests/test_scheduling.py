@@ -257,6 +257,10 @@ def test_memory_stays_flat_behind_a_sleeping_loop(kind):
         before = sys.getallocatedblocks()
         for _ in range(1_000_000 if tickwell.COMPILED else 100_000):
             executor.schedule(week + 1, nothing, Payload()).cancel()
+        filed = [executor.schedule(week + 1, nothing) for _ in range(50_000)]
+        on_loop(executor, nothing)
+        while filed:
+            filed.pop().cancel()
         for i in range(50_000):
             live.reschedule(2 * week - i)
         until(lambda: sys.getallocatedblocks() - before < 10_000)  # and nothing here wakes it

@@ -2,13 +2,14 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from tickwell cimport _native
+from tickwell._inbox cimport TimerInbox
 from tickwell._runner cimport Runner
 from tickwell._task cimport Task
 from tickwell._timer cimport Timer
 from tickwell._timetable cimport Timetable
 
 cdef int64_t ASAP, CHORE, EXECUTED, NEVER, ON_WALL, ON_WORKER, RUNNING, UNSEEN
-cdef int64_t _BREATH, _LITTER
+cdef int64_t _BREATH
 
 cdef class Engine(Timetable):
     cdef readonly Runner runner
@@ -16,10 +17,10 @@ cdef class Engine(Timetable):
     cdef public object wake, gate
     cdef public bint guarded, terminated
     cdef readonly bint passing
-    cdef object _tasks, _changes, _send_task, _send_change
+    cdef object _tasks, _send_task
+    cdef TimerInbox _inbox
     cdef list _due
-    cdef int64_t _litter, _forks
-    cdef bint _filing
+    cdef int64_t _forks
 
     cdef int add_task(self, Task task) except -1
     cdef int add_timer(self, Timer timer) except -1
@@ -31,7 +32,6 @@ cdef class Engine(Timetable):
     cdef int _rouse(self) except -1
     @cython.locals(job=Task)
     cdef int retire(self, task, bint cancelled) except -1
-    @cython.locals(timer=Timer, turn=Py_ssize_t)
     cpdef bint catch_up(self) except -1
     cdef int _collect(self, int64_t now) except -1
     @cython.locals(turn=Py_ssize_t)

@@ -1,8 +1,8 @@
 """The engine of the shipped executors: an inbox, one pass of the loop, and whether to wake it.
 
-Any thread appends to `_tasks` and `_changes`. That append is a call's one commit point. Only
-the loop removes from them, and only once it has dealt with an entry, so that neither Ctrl-C nor
-`snapshot` can miss one. Nothing here takes a lock.
+Any thread appends to `_tasks` or `_inbox`. That append is a call's one commit point. The loop
+removes a task only once it has run, so that neither Ctrl-C nor `snapshot` can miss one. Nothing
+here takes a lock.
 
 Two races are settled the same way, by each side writing first and then reading the other's:
 
@@ -18,6 +18,7 @@ from tickwell import _native
 from tickwell._codes import ASAP, CHORE, EXECUTED, NEVER, ON_WALL, ON_WORKER, RUNNING, UNSEEN
 from tickwell._dispatch import nothing
 from tickwell._errors import QueueFullError
+from tickwell._inbox import TimerInbox
 from tickwell._run import here
 from tickwell._runner import Runner
 from tickwell._task import Task, TaskFuture, new_task
@@ -25,7 +26,6 @@ from tickwell._timer import Timer
 from tickwell._timetable import WALL_CHECK_NS, Timetable
 from tickwell._watchers import call_late
 
-_LITTER = 1024  # cancels and moves that may pile up before a sleeping loop is woken to sweep
 _BREATH = 255  # a mask: jobs between two chances for other threads and signal handlers to run
 
 
@@ -42,12 +42,9 @@ class Engine(Timetable):
         self.terminated = False
         self.passing = False
         self._tasks: deque[Task] = deque()
-        self._changes: deque[Timer] = deque()
+        self._inbox = TimerInbox(self.timers, self.calendar)
         self._due: list[Any] = []  # the timers of this pass; None where one has run
         self._send_task = self._tasks.append  # looked up once
-        self._send_change = self._changes.append
-        self._litter = 0  # racy, which only makes the sweep a little late
-        self._filing = False
         self._forks = 0
 
     # Taking jobs in, from any thread.
@@ -107,7 +104,7 @@ class Engine(Timetable):
             if self.passing:
                 return
         elif not self.terminated:
-            self._send_change(timer)
+            self._inbox.add(timer)
         deadline = _native.load(timer)
         if RUNNING < deadline < NEVER:
             if timer._traits & ON_WALL:
@@ -117,15 +114,18 @@ class Engine(Timetable):
 
     def changed(self, timer: Any) -> None:
         known = timer
-        if known._shelf != UNSEEN or _native.load(known) > RUNNING:
-            self.arm(known)  # or else it is still in the inbox, where the loop will drop it
+        queue = self.calendar if known._traits & ON_WALL else self.timers
+        if _native.load(known) > RUNNING:
+            self.arm(known)
+            self._inbox.note_move()
+        elif known._shelf != UNSEEN and self.in_loop() and not queue.busy:
+            queue.file(known)
+        elif not self.terminated:
+            self._inbox.discard(known)
         if self.closing:
             self.post(nothing)  # this may be what termination was waiting for
-        elif self._changes:
-            self._litter += 1
-            if self._litter >= _LITTER:
-                self._litter = 0
-                self._rouse()
+        elif self._inbox.piled_up():
+            self._rouse()
 
     def post(self, chore: Callable[[], Any]) -> None:
         if self.terminated:
@@ -161,7 +161,7 @@ class Engine(Timetable):
                     self.gate.note_dropped(job._name)
 
     def snapshot(self) -> list[Any]:
-        arriving = [*self._tasks.copy(), *self._changes.copy()]
+        arriving = [*self._tasks.copy(), *self._inbox.snapshot()]
         filed = Timetable.snapshot(self)
         due = filter(None, self._due.copy())
         return [*arriving, *filed, *due, *self.dispatch.away()]
@@ -169,22 +169,9 @@ class Engine(Timetable):
     # The loop.
 
     def catch_up(self) -> bool:
-        if self._filing or self.timers.busy or self.calendar.busy:
+        if self._inbox.busy or self.timers.busy or self.calendar.busy:
             return False
-        changes, done_with = self._changes, self._changes.popleft
-        try:
-            self._filing = True
-            self._litter = 0
-            for turn in range(len(changes)):
-                timer = changes[0]
-                (self.calendar if timer._traits & ON_WALL else self.timers).file(timer)
-                done_with()
-                if turn & _BREATH == _BREATH:
-                    nothing()
-            self._filing = False
-        except BaseException:  # not `finally`, whose own line Ctrl-C could hit
-            self._filing = False
-            raise
+        self._inbox.deliver()
         return True
 
     def run_pass(self, now: int) -> int:
@@ -252,6 +239,8 @@ class Engine(Timetable):
         self.wake_at = NEVER
         _native.fence()
         deadline = ASAP if self._tasks else min(self.next_deadline(wall_check_ns), self.alarm)
+        if self._inbox.has_litter():
+            deadline = ASAP
         self.wake_at = deadline
         return deadline
 
@@ -266,7 +255,7 @@ class Engine(Timetable):
     def finish_chores(self) -> None:
         """Empty the inbox at the end. A job in it came too late: its caller will take it back."""
         _native.fence()
-        self._changes.clear()
+        self._inbox.clear()
         while self._tasks:
             task = self._tasks[0]
             if task._traits & CHORE:
@@ -277,7 +266,7 @@ class Engine(Timetable):
         """In a forked child: forget every job, in whatever state the parent's threads left it."""
         for task in self.snapshot():
             task._disown()
-        for part in (self._tasks, self._changes, self._due, self.polled, self.dispatch.flights):
+        for part in (self._tasks, self._inbox, self._due, self.polled, self.dispatch.flights):
             part.clear()
         self.timers.clear()
         self.calendar.clear()
@@ -286,7 +275,7 @@ class Engine(Timetable):
         if here.runner is self.runner:  # a job forked: this thread is no longer in our pass
             here.runner = None
         self.wake_at = NEVER
-        self.passing = self._filing = False
+        self.passing = False
         self._forks += 1
 
     def recount(self, job: Task) -> None:

@@ -123,15 +123,17 @@ class LoopThread:
             _native.fence()
             if engine.closing:  # shutdown raised it just before: put it back before any pass
                 engine.guarded = True
-        now = now_ns()
+        deadline = ASAP
         while not engine.terminated:
             try:
                 engine.wake_at = ASAP
-                lifecycle.turn(now)
+                lifecycle.turn(now := now_ns())
                 if self._bell is not bell:
                     return  # a job forked, and this is the child, which has another loop
-                if not engine.terminated:
-                    now = self._sleep(engine.plan_sleep())
+                # To spin is to make empty passes, which keeps the path to the job in cache.
+                if not (0 < deadline - now <= self._spin_ns or engine.terminated):
+                    deadline = engine.plan_sleep()
+                    self._sleep_until(deadline - self._spin_ns)
             except Exception:
                 log.exception("%s hit an error of its own, and carries on", self._name)
         engine.thread = 0  # idents are reused
@@ -139,15 +141,10 @@ class LoopThread:
             if helper is not None:
                 helper.stop()
 
-    def _sleep(self, deadline: int) -> int:
-        """Sleep until `deadline` or the bell, and return the time."""
-        left = deadline - self._spin_ns - now_ns()
-        if left > 0 and self._bell.acquire(timeout=min(left / 1e9, _LONGEST_SLEEP_S)):
-            return now_ns()
-        now = now_ns()
-        while 0 < deadline - now <= self._spin_ns and self._engine.wake_at == deadline:
-            now = now_ns()
-        return now
+    def _sleep_until(self, instant: int) -> None:
+        left = instant - now_ns()
+        if left > 0:
+            self._bell.acquire(timeout=min(left / 1e9, _LONGEST_SLEEP_S))
 
 
 def _sharpen_timers() -> None:
