@@ -238,6 +238,24 @@ def test_a_job_lets_go_of_everything_at_once(executor, no_collector, ending):
     assert job.name == "Payload.method"
 
 
+@pytest.mark.parametrize("end", [lambda job: job.cancel(), lambda job: job.reschedule(0)])
+def test_a_finished_future_in_a_cycle_is_collected(executor, end):
+    owner = Payload()
+    owner.job = executor.schedule(60, lambda owner: owner, owner)
+    owner.job.add_listener(owner.method)
+    owner.job.owner, ref = owner, weakref.ref(owner)
+    del owner
+    gc.collect()
+    end(ref().job)
+    until(lambda: on_loop(executor, gc.collect) >= 0 and ref() is None)
+
+
+def test_a_dropped_manual_executor_is_collected_with_its_jobs():
+    ref = weakref.ref(tickwell.ManualExecutor().schedule(60, nothing))
+    gc.collect()
+    assert ref() is None
+
+
 def test_a_job_that_stops_repeating_lets_go_too(virtual, no_collector):
     def stop(_):
         raise tickwell.StopRepeating

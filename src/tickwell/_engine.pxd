@@ -15,7 +15,7 @@ cdef class Engine(Timetable):
     cdef readonly Runner runner
     cdef public int64_t max_pending, wake_at, alarm
     cdef public object wake, gate
-    cdef public bint guarded, terminated
+    cdef public bint guarded, rooted, terminated
     cdef readonly bint passing
     cdef object _tasks, _send_task
     cdef TimerInbox _inbox

@@ -39,6 +39,7 @@ class Engine(Timetable):
         self.alarm = NEVER  # when shutdown wants it to
         self.gate: Any = None  # the lifecycle
         self.guarded = False  # whether the gate wants to see every job
+        self.rooted = False  # whether a thread keeps us alive for as long as a job is pending
         self.terminated = False
         self.passing = False
         self._tasks: deque[Task] = deque()
@@ -88,6 +89,8 @@ class Engine(Timetable):
     def _admit(self, task: Task) -> None:
         task._counted = True
         _native.enter(self.ledger.pending, task)
+        if self.rooted:  # then a pending job is not garbage, and a million would slow every search
+            _native.hide(task)
         if self.guarded:
             self.gate.vet(task)
         if _native.size(self.ledger.pending) > self.max_pending and task._withdraw():
@@ -155,6 +158,8 @@ class Engine(Timetable):
         if job._counted:
             _native.leave(self.ledger.pending, job)
             job._counted = False
+            if self.rooted:
+                _native.unhide(job)
             if cancelled:
                 _native.bump(self.ledger.cancelled)
                 if job._traits & EXECUTED:

@@ -6,12 +6,19 @@
 #define tw_load(word) _Py_atomic_load_int64(word)
 #define tw_add(word, n) _Py_atomic_add_int64(word, n)
 #define tw_fence() _Py_atomic_fence_seq_cst()
+/* Another thread may be writing the collector's bits. */
+#define tw_hide(thing) ((void)0)
+#define tw_unhide(thing) ((void)0)
 static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
     return _Py_atomic_compare_exchange_int64(word, &old, value);
 }
 #else
 #define tw_load(word) (*(word))
 #define tw_fence() ((void)0)
+#define tw_hide(thing) PyObject_GC_UnTrack(thing)
+static inline void tw_unhide(PyObject *thing) {
+    if (!PyObject_GC_IsTracked(thing)) PyObject_GC_Track(thing);
+}
 static inline int64_t tw_add(int64_t *word, int64_t n) { return (*word += n) - n; }
 static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
     if (*word != old) return 0;

@@ -12,6 +12,8 @@ cdef extern from "_native.h":
     int bit_length "tw_bit_length" (int64_t n)
     object capture_context "tw_capture_context" ()
     object call "tw_call" (object context, object fn, tuple args)
+    void hide "tw_hide" (object thing)
+    void unhide "tw_unhide" (object thing)
     void fence "tw_fence" ()
     int64_t tw_load(int64_t *word)
     int64_t tw_add(int64_t *word, int64_t n)

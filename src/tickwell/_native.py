@@ -1,4 +1,4 @@
-"""The machine's primitives: clock, thread id, context and atomics.
+"""The machine's primitives: clock, thread id, context, collector and atomics.
 
 This module is never compiled. Compiled modules find the same names as C inlines in
 `_native.pxd`, which is the only place where the two forms differ.
@@ -63,6 +63,14 @@ def swap(atomic: Any, old: Any, new: Any) -> bool:
 def fence() -> None:
     """Keep the writes before this from passing the reads after it."""
     threading.Lock().acquire()  # any atomic instruction will do
+
+
+def hide(thing: object) -> None:
+    """Compiled, keep the cycle collector from visiting `thing`, which is known to be alive."""
+
+
+def unhide(thing: object) -> None:
+    """Undo `hide`, if it was done."""
 
 
 # A counter only goes up.

@@ -6,7 +6,7 @@ from tickwell._completion cimport Owner
 from tickwell._ledger cimport Ledger
 from tickwell._task cimport Task
 
-cdef int64_t ASAP, CHORE, ELSEWHERE, LAP, NEVER, ON_WORKER, SUCCEEDED
+cdef int64_t ASAP, CHORE, ELSEWHERE, LAP, NEVER, ON_WORKER, RUNNING, SUCCEEDED
 cdef object CoroutineType
 
 cdef class Runner:

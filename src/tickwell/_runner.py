@@ -8,7 +8,7 @@ from types import CoroutineType
 from typing import Any
 
 from tickwell import _native
-from tickwell._codes import ASAP, CHORE, ELSEWHERE, LAP, NEVER, ON_WORKER, SUCCEEDED
+from tickwell._codes import ASAP, CHORE, ELSEWHERE, LAP, NEVER, ON_WORKER, RUNNING, SUCCEEDED
 from tickwell._completion import Owner
 from tickwell._ledger import Ledger
 from tickwell._run import Run
@@ -55,7 +55,7 @@ class Runner:
             self.now = self.owner.now()
             return True
         try:
-            if not task._start(word):
+            if not _native.swap(task, word, RUNNING):
                 return False
             self.jobs_run += 1
             if task._traits & ELSEWHERE:
@@ -110,7 +110,7 @@ class Runner:
 
     def _do_chore(self, chore: Task, word: int) -> bool:
         try:
-            if not chore._start(word):
+            if not _native.swap(chore, word, RUNNING):
                 return False
             chore._fn()
         except BaseException:  # Ctrl-C: a chore can be repeated, but must not be lost

@@ -15,7 +15,6 @@ cdef class Task(Completion):
 
     cdef void _bind(self, Owner owner, int64_t word, int traits, fn, tuple args) noexcept
     cdef int _drop(self, bint counts) except -1
-    cdef bint _start(self, int64_t word) noexcept
     cdef int _finish(self, int64_t state, value) except -1
 
 @cython.locals(task=Task)

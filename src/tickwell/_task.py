@@ -72,10 +72,6 @@ class Task(Completion):
         if self._watched:
             self._notify()
 
-    def _start(self, word: int) -> bool:
-        """Win the right to run, unless the word has changed."""
-        return _native.swap(self, word, RUNNING)
-
     def _finish(self, state: int, value: Any) -> None:
         """End a running task. Whoever sees it done finds its place free and its call gone."""
         self._owner.retire(self, state == CANCELLED)
@@ -94,6 +90,7 @@ class Task(Completion):
     def _disown(self) -> None:
         """Cancel without telling anybody, in a forked child."""
         self._counted = False
+        _native.unhide(self)
         if _native.load(self) >= RUNNING:
             _native.init(self, CANCELLED)
         vars(self).pop("_side", None)

@@ -56,7 +56,7 @@ class ScheduledExecutor(ManagedExecutor):
         engine, resident, lifecycle = self._core, self._resident, self._lifecycle
         self._name = f"tickwell-{next(_numbers)}" if name is None else name
         self._max_workers = workers or 1  # Dask reads this
-        engine.runner.borrowed = False
+        engine.runner.borrowed, engine.rooted = False, True
         if workers:
             engine.default_place = ON_WORKER
         elif run_on is not None and (target := engine.dispatch.target(run_on)) is not None:
