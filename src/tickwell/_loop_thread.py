@@ -15,6 +15,7 @@ from tickwell._time import now_ns
 from tickwell._watchers import new_bell, ring
 
 _LONGEST_SLEEP_S = 86_400
+_PASS_NS = 4000  # too little time for another empty pass
 
 
 class LoopThread:
@@ -123,11 +124,13 @@ class LoopThread:
             _native.fence()
             if engine.closing:  # shutdown raised it just before: put it back before any pass
                 engine.guarded = True
-        deadline = ASAP
+        deadline, last_stretch = ASAP, min(self._spin_ns, _PASS_NS)
         while not engine.terminated:
             try:
                 engine.wake_at = ASAP
-                lifecycle.turn(now := now_ns())
+                while 0 < deadline - (now := now_ns()) < last_stretch:
+                    pass
+                lifecycle.turn(now)
                 if self._bell is not bell:
                     return  # a job forked, and this is the child, which has another loop
                 # To spin is to make empty passes, which keeps the path to the job in cache.
