@@ -3,6 +3,8 @@
 import threading
 import weakref
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tickwell._run import Run
@@ -32,18 +34,21 @@ class BoundedLabel:
 class Watched:
     """The executors that report to one registry or provider. It keeps none of them alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, observe: Callable[[str, Run], None]) -> None:
+        self._observe = observe
         self.job_label = BoundedLabel(50)
         self._executor_label = BoundedLabel(16)
         self._labels: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
-    def add(self, executor: Any) -> str | None:
-        """The executor's label, or None if it is watched already."""
-        if executor in self._labels:
-            return None
-        name = getattr(executor, "_name", type(executor).__name__)
-        self._labels[executor] = self._executor_label(name)
-        return self._labels[executor]
+    def add(self, executor: Any) -> None:
+        """Observe the executor, or a group's members, unless we do already."""
+        if not (hasattr(executor, "add_observer") and hasattr(executor, "stats")):
+            raise TypeError(f"instrument() needs one of tickwell's executors, not {executor!r:.60}")
+        for member in executor if hasattr(executor, "for_key") else [executor]:
+            if member not in self._labels:
+                label = self._executor_label(getattr(member, "_name", type(member).__name__))
+                self._labels[member] = label
+                member.add_observer(partial(self._observe, label))
 
     def pending(self) -> Counter[str]:
         pending: Counter[str] = Counter()
@@ -51,13 +56,6 @@ class Watched:
             if executor is not None:
                 pending[self._labels[executor]] += executor.stats().pending
         return pending
-
-
-def members(executor: Any) -> list[Any]:
-    """A group's members, or the one executor."""
-    if not (hasattr(executor, "add_observer") and hasattr(executor, "stats")):
-        raise TypeError(f"instrument() needs one of tickwell's executors, not {executor!r:.60}")
-    return list(executor) if hasattr(executor, "for_key") else [executor]
 
 
 def measure(run: Run) -> tuple[str, float | None, float]:

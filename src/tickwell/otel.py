@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from tickwell._errors import missing_extra
-from tickwell._export import BUCKETS, Watched, measure, members
+from tickwell._export import BUCKETS, Watched, measure
 from tickwell._protocols import Scheduler
 from tickwell._run import Run
 
@@ -22,17 +22,14 @@ _metrics: "weakref.WeakKeyDictionary[MeterProvider, _Metrics]" = weakref.WeakKey
 def instrument(executor: Scheduler, meter_provider: MeterProvider | None = None) -> None:
     """Report the executor's runs, pending jobs, lateness and durations to `meter_provider`."""
     provider = get_meter_provider() if meter_provider is None else meter_provider
-    for member in members(executor):
-        if provider not in _metrics:
-            _metrics[provider] = _Metrics(provider)
-        metrics = _metrics[provider]
-        if (label := metrics.watched.add(member)) is not None:
-            member.add_observer(partial(metrics.observe, label))
+    if provider not in _metrics:
+        _metrics[provider] = _Metrics(provider)
+    _metrics[provider].watched.add(executor)
 
 
 class _Metrics:
     def __init__(self, provider: MeterProvider) -> None:
-        self.watched = Watched()
+        self.watched = Watched(self.observe)
         meter = provider.get_meter("tickwell")
         histogram = partial(meter.create_histogram, explicit_bucket_boundaries_advisory=BUCKETS)
         self._runs = meter.create_counter("tickwell.runs", "{run}", "Finished runs.")

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from tickwell._errors import missing_extra
-from tickwell._export import BUCKETS, Watched, measure, members
+from tickwell._export import BUCKETS, Watched, measure
 from tickwell._protocols import Scheduler
 from tickwell._run import Run
 
@@ -23,17 +23,14 @@ _metrics: "weakref.WeakKeyDictionary[CollectorRegistry, _Metrics]" = weakref.Wea
 
 def instrument(executor: Scheduler, registry: CollectorRegistry = REGISTRY) -> None:
     """Report the executor's runs, pending jobs, lateness and durations to `registry`."""
-    for member in members(executor):
-        if registry not in _metrics:
-            _metrics[registry] = _Metrics(registry)
-        metrics = _metrics[registry]
-        if (label := metrics.watched.add(member)) is not None:
-            member.add_observer(partial(metrics.observe, label))
+    if registry not in _metrics:
+        _metrics[registry] = _Metrics(registry)
+    _metrics[registry].watched.add(executor)
 
 
 class _Metrics:
     def __init__(self, registry: CollectorRegistry) -> None:
-        self.watched = Watched()
+        self.watched = Watched(self.observe)
         labels = ["executor", "name"]  # not `job`, which Prometheus adds when it scrapes
         runs = Counter("tickwell_runs", "Finished runs.", [*labels, "outcome"], registry=registry)
         histogram = partial(Histogram, labelnames=labels, buckets=BUCKETS, registry=registry)
