@@ -159,6 +159,13 @@ class TestThreaded:
             executor.submit(ran.append, "accepted")
         assert ran == ["accepted"]
 
+    def test_ctrl_c_while_a_worker_starts_costs_no_worker(self, monkeypatch):
+        with tickwell.ScheduledExecutor(workers=1) as executor:
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+                patch.setattr(threading.Thread, "start", lambda _: fail(KeyboardInterrupt()))
+                executor.submit(nothing)
+            assert executor.submit(abs, -1).result(PATIENCE) == 1
+
     @pytest.mark.parametrize(
         "options",
         [

@@ -1,7 +1,9 @@
 import asyncio
 import concurrent.futures as cf
+import contextvars
 import math
 import multiprocessing
+import pickle
 import threading
 
 import pytest
@@ -16,6 +18,7 @@ from support import (
     on_threads,
     running,
     seconds,
+    stuck,
     until,
 )
 
@@ -248,7 +251,7 @@ class TestDebouncer:
         debouncer = Debouncer(executor, 1, job, run_on=crank)
         debouncer(True)
         future = debouncer.flush()
-        for _ in range(2):
+        for _ in range(3):
             executor.run_due()
             crank.turn()
         assert future.exception(0) is None and ran == [True, False]
@@ -260,6 +263,28 @@ class TestDebouncer:
         executor.run_due()
         debouncer.cancel()
         assert crank.turn() and ran == []
+
+    def test_a_job_may_be_pickled_twice(self):
+        crank, executor = Crank(), tickwell.ManualExecutor()
+        Debouncer(executor, 0, abs, run_on=crank)(-1)
+        executor.run_due()
+        assert [pickle.loads(pickle.dumps(crank.calls[0][1]))() for _ in range(2)] == [1, 1]
+
+    def test_calls_made_during_a_run_keep_their_context_and_all_end(self, threaded):
+        who, release = contextvars.ContextVar("who"), threading.Event()
+        debouncer = Debouncer(threaded, 0, lambda: release.wait(PATIENCE) and who.get())
+
+        def call(name):
+            who.set(name)
+            debouncer()
+            return debouncer.flush()
+
+        with stuck(threaded):
+            first, second, *rest = (contextvars.Context().run(call, i) for i in range(500))
+        second.add_done_callback(lambda _: threaded.shutdown())
+        release.set()
+        assert (first.result(PATIENCE), second.result(PATIENCE)) == (0, 1)
+        assert not cf.wait(rest, PATIENCE).not_done
 
     def test_the_last_call_of_many_threads_is_never_lost(self, eager_switching):
         ran, inside = [], threading.Lock()

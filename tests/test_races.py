@@ -232,7 +232,7 @@ def test_a_call_on_any_line_of_the_real_threads_way_to_sleep(call):
         }[call]
 
         def on_line(frame):
-            if next(count) == line:
+            if next(count) == line and reached.set_running_or_notify_cancel():
                 reached.set_result(on_thread(act))
 
         threading.settrace(tracer(on_line))
@@ -241,7 +241,7 @@ def test_a_call_on_any_line_of_the_real_threads_way_to_sleep(call):
         finally:
             threading.settrace(None)
         try:
-            if not cf.wait([reached], 1).done:
+            if not cf.wait([reached], 1).done and reached.cancel():
                 return False  # it fell asleep before that line
             assert reached.result().exception(PATIENCE) is None
             return True
@@ -249,6 +249,61 @@ def test_a_call_on_any_line_of_the_real_threads_way_to_sleep(call):
             executor.shutdown()
 
     assert sum(itertools.takewhile(bool, map(attempt, itertools.count(1)))) > 5
+
+
+def test_shutdown_on_any_line_of_a_submit_to_workers():
+    def attempt(line):
+        executor, events = tickwell.ScheduledExecutor(workers=1), []
+        hooked, resume = threading.Event(), threading.Event()
+        executor.add_shutdown_hook(
+            lambda: (events.append("hook"), hooked.set(), resume.wait(PATIENCE))
+        )
+
+        def submit():
+            with suppress(tickwell.ShutdownError):
+                cf.wait([executor.submit(events.append, "job")], 0.02)
+
+        def shut_down(_):
+            executor.shutdown(wait=False)
+            hooked.wait(0.02)
+
+        reached = intrude(submit, line, shut_down)
+        resume.set()
+        executor.shutdown()
+        assert events in (["hook"], ["job", "hook"]), line
+        return reached
+
+    assert sum(itertools.takewhile(bool, map(attempt, range(1, 120)))) > 30
+
+
+def test_ctrl_c_on_any_line_of_a_debounced_call():
+    def interrupt(frame):
+        raise KeyboardInterrupt
+
+    for line in itertools.count(1):
+        virtual, ran = tickwell.testing.VirtualExecutor(), []
+        debouncer = tickwell.Debouncer(virtual, 1, ran.append)
+        with suppress(KeyboardInterrupt):
+            if not intrude(partial(debouncer, "first"), line, interrupt):
+                break
+        debouncer("last")
+        virtual.advance(5)
+        assert ran == ["last"], line
+
+
+def test_two_requests_for_an_extra_run_race_with_a_cancel():
+    for line in itertools.count(1):
+        job = tickwell.testing.VirtualExecutor().schedule_at_fixed_rate(1, abs, -1)
+        accepted = job.run_now()
+
+        def ask(_, job=job):
+            with suppress(tickwell.RejectedError):
+                job.run_now()
+
+        reached = intrude(job.cancel, line, ask)
+        assert accepted.result() == 1
+        if not reached:
+            break
 
 
 def plant(monkeypatch, owner, name, right, wrong):

@@ -6,7 +6,7 @@ compare-and-swap, so each call lands in exactly one batch.
 """
 
 from collections.abc import Callable
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, Generic, NamedTuple, ParamSpec
 
@@ -63,9 +63,13 @@ class Debouncer(Generic[P]):
             if batch is not None and batch.offer(call, due):
                 return
             fresh = _Batch(self._executor, self._job, call, due, later(now, self._max_wait_ns))
-            if self._batch.swap(batch, fresh):
-                fresh.follow(batch)
-                return
+            try:
+                if self._batch.swap(batch, fresh):
+                    fresh.follow(batch)
+                    return
+            except BaseException:  # a refusal, or Ctrl-C
+                fresh.abandon(batch)
+                raise
 
     def flush(self) -> Future[Any] | None:
         """Start the waiting call now, and return its future; or None if none is waiting."""
@@ -102,10 +106,11 @@ class _Batch:
         self.promise = executor.new_promise()
         self._over = executor.new_promise()  # once neither this run nor an earlier can be running
         self._executor = executor
-        self._job = job
+        self._job = job if job["context"] is not None else {**job, "context": copy_context()}
         self._latest = latest
         self._waiting = Cell(_Waiting(call, min(due, latest)))
         self._behind: _Batch | None = None  # the batch whose run this one is waiting for
+        self._sent: Callable[[], Any] | None = None
         self._timer: ScheduledFuture[Any] | None = None
 
     def offer(self, call: Callable[[], Any], due: int) -> bool:
@@ -129,7 +134,8 @@ class _Batch:
         return self._take()()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (self._take(),)
+        self._sent = self._sent or self._take()  # Dask may pickle a job twice
+        return partial, (self._sent,)
 
     def _take(self) -> Callable[[], Any]:
         call = self._change(lambda w: _Waiting(None, w.due, sealed=True)).call
@@ -149,7 +155,16 @@ class _Batch:
             self._arm()  # a refusal reaches the caller
         else:
             self._behind = previous
-            previous._over.add_done_callback(self._arm_late)
+            previous._over.add_listener(self._arm_late)  # callbacks would nest, batch in batch
+
+    def abandon(self, previous: "_Batch | None") -> None:
+        """Take no more calls and hold up no later batch, however far `follow` got."""
+        self.promise.cancel()
+        self._ended(None)
+        if self._timer is not None:
+            self._timer.add_done_callback(self._ran)
+        else:
+            self.follow(previous)  # with nothing to arm
 
     def _arm_late(self, _: object) -> None:
         self._behind = None
@@ -168,7 +183,7 @@ class _Batch:
             raise
         finally:
             if self._timer is None:
-                self._over.set_result(None)
+                self._over.try_set_result(None)
         if self._timer is not None:
             self._timer.add_done_callback(self._ran)
             if self.promise.done():
@@ -184,9 +199,10 @@ class _Batch:
                 return
 
     def _ran(self, timer: Future[Any]) -> None:
+        self._sent = None
         self._take()
         mirror(timer, self.promise)
-        self._over.set_result(None)
+        self._over.try_set_result(None)
 
     def _ended(self, _: object) -> None:
         self._take()

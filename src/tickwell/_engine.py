@@ -55,9 +55,7 @@ class Engine(Timetable):
             if self.ask_in_loop is not None:
                 self.in_loop()  # which notices a host loop that has closed
             self._admit(task)
-            if task._traits & ON_WORKER:
-                self.dispatch.workers.put(task, ASAP)  # it has no use for the loop
-            else:
+            if not (task._traits & ON_WORKER and self.dispatch.workers.put(task, ASAP, False)):
                 self._send_task(task)
                 self._rouse()
             if self.guarded:

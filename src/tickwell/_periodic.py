@@ -170,23 +170,23 @@ class PeriodicFuture(ScheduledFuture[None]):
 
     def run_now(self) -> Future[Any]:
         """Ask for one extra run, as soon as none is in progress. The schedule is untouched."""
-        extra = None
+        extra = mine = None
 
         def change(plan: Plan) -> Plan | None:
-            nonlocal extra
+            nonlocal extra, mine
             work, extra = self._work, plan.extra
             if work is None or plan.ended or self.done():
                 raise RejectedError(f"{self!r} has ended: schedule a new job instead")
             if extra is not None and not extra.done():
                 return None
-            extra = Lap._make(self, work, None, None)
+            extra = mine = Lap._make(self, work, None, None)
             return plan._replace(extra=extra)
 
         try:
             self._update(change)
         except Exception:  # also from a subclass's `execute`
-            if extra is not None and not self.done():
-                extra._withdraw()
+            if mine is not None:
+                mine._withdraw()
             raise
         assert extra is not None
         return extra

@@ -51,7 +51,7 @@ class Runner:
             task.cancel()
             return True
         if task._traits & ON_WORKER and not self._is_worker:
-            self._dispatch.workers.put(task, word)  # unstarted, so it can still be cancelled
+            self._dispatch.workers.put(task, word, True)  # unstarted: it can still be cancelled
             self.now = self.owner.now()
             return True
         try:

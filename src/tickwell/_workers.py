@@ -28,33 +28,40 @@ class Workers:
         self._name = name
         self._limit = limit
         self._vacancies = list(range(limit, 0, -1))
+        self._seats: dict[int, Runner] = {}
         self._tickets = itertools.count()
         self._line: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
         self._cramped = False
 
     def grow(self) -> None:
         """Start another worker, unless there are enough."""
+        number = None
         try:
             number = self._vacancies.pop()  # of racing callers, each gets its own or none
+            name = f"{self._name}-worker-{number}"
+            self.threads.append(start_thread(name, partial(self._work, number)))
         except IndexError:
-            return
-        runner = Runner(self._engine, self._engine.ledger, self._engine.dispatch, True)
-        try:
-            thread = start_thread(f"{self._name}-worker-{number}", partial(self._work, runner))
-        except RuntimeError:
-            self._vacancies.append(number)
+            pass
+        except BaseException:
+            if number is not None:
+                self._vacancies.append(number)
             raise
-        self.threads.append(thread)
 
-    def put(self, task: Task, word: int) -> None:
-        """Have a worker run `task`, if its word is then still `word`. Safe from any thread."""
+    def put(self, task: Task, word: int, by_loop: bool) -> bool:
+        """Have a worker run `task`, if its word is then still `word`.
+
+        During shutdown only the loop may, since it alone knows whether it is too late.
+        """
         ticket = next(self._tickets)
         try:
-            self.held[ticket] = task
+            self.held[ticket] = task  # first: either we see `closing`, or the loop sees this
+            if self._engine.closing and not by_loop:
+                self._release(ticket)
+                return False
             self._line.put((ticket, word))
         except BaseException:  # Ctrl-C: the caller takes the job back, unless it has started
             if not task.running():
-                self.held.pop(ticket, None)
+                self._release(ticket)
             raise
         if self._vacancies and len(self.held) > self._limit - len(self._vacancies):
             try:
@@ -63,11 +70,15 @@ class Workers:
                 if not self._cramped:
                     log.warning("%s has only %d workers: %s", self._name, len(self.threads), error)
                 self._cramped = True
+        return True
 
     def stop(self) -> None:
         self._line.put(None)
 
-    def _work(self, runner: Runner) -> None:
+    def _work(self, number: int) -> None:
+        runner = Runner(self._engine, self._engine.ledger, self._engine.dispatch, True)
+        if self._seats.setdefault(number, runner) is not runner:
+            return  # an interrupted `grow` made two of us
         here.runner, runner.thread = runner, threading.get_ident()
         self.runners.append(runner)
         while (entry := self._line.get()) is not None:
@@ -78,9 +89,13 @@ class Workers:
     def _serve(self, runner: Runner, ticket: int, word: int) -> None:
         task = self.held.get(ticket)
         try:
-            if task is not None and not runner.run_now(task, word) and isinstance(task, Timer):
+            ran = task is None or runner.run_now(task, word)
+            if not ran and isinstance(task, Timer) and task._waiting():
                 self._engine.arm(task)  # it was moved while it waited for us
         finally:
-            self.held.pop(ticket, None)
-            if self._engine.closing:
-                self._engine.post(nothing)
+            self._release(ticket)
+
+    def _release(self, ticket: int) -> None:
+        self.held.pop(ticket, None)
+        if self._engine.closing:
+            self._engine.post(nothing)
