@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures as cf
+import sys
 import threading
 
 import pytest
@@ -25,6 +26,23 @@ def test_a_cancelled_timer_is_done_at_once(executor):
     assert cf.wait([during], PATIENCE).done == {during}
     with pytest.raises(cf.CancelledError):
         during.result()
+
+
+@pytest.mark.parametrize("wait", [cf.wait, lambda *args: list(cf.as_completed(*args))])
+def test_a_signal_handler_may_cancel_what_its_own_thread_is_waiting_for(threaded, wait):
+    timer = threaded.schedule(3600, nothing)
+
+    def handler(frame, *_):  # at the worst moment: the waiter's lock is held
+        if frame.f_code is threading.Condition.wait.__code__:
+            timer.cancel()
+
+    before = sys.gettrace()
+    sys.settrace(handler)
+    try:
+        wait([timer], 3600)
+    finally:
+        sys.settrace(before)
+    assert timer.cancelled()
 
 
 def test_many_waiters_are_each_told_once(threaded, eager_switching):

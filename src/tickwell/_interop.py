@@ -7,8 +7,10 @@ this thread sees, and the waiter is kept only if that frozen state is unfinished
 """
 
 import concurrent.futures
+from _thread import start_new_thread
 from collections.abc import Callable
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
+from contextlib import suppress
 from functools import partial
 from threading import get_ident
 from typing import Any
@@ -56,6 +58,16 @@ class View:
 
 
 def _tell(waiter: Any, future: Any) -> None:
+    # A waiter's locks are not re-entrant, and this may be a signal handler that interrupted their
+    # holder. A bare thread can be started without a lock, and can afford to wait for them.
+    if waiter.event._cond._lock.locked() or (hasattr(waiter, "lock") and waiter.lock.locked()):
+        with suppress(RuntimeError):
+            start_new_thread(_report, (waiter, future))
+            return
+    _report(waiter, future)
+
+
+def _report(waiter: Any, future: Any) -> None:
     if future.cancelled():
         waiter.add_cancelled(future)
     elif future._error() is not None:
