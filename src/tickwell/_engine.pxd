@@ -9,7 +9,7 @@ from tickwell._timer cimport Timer
 from tickwell._timetable cimport Timetable
 
 cdef int64_t ASAP, CHORE, EXECUTED, NEVER, ON_WALL, ON_WORKER, RUNNING, UNSEEN
-cdef int64_t _BREATH
+cdef int64_t _AHEAD, _BREATH
 
 cdef class Engine(Timetable):
     cdef readonly Runner runner

@@ -27,9 +27,13 @@ from tickwell._timetable import WALL_CHECK_NS, Timetable
 from tickwell._watchers import call_late
 
 _BREATH = 255  # a mask: jobs between two chances for other threads and signal handlers to run
+_AHEAD = 8  # due timers that are fetched into the cache while the ones before them run
 
 
 class Engine(Timetable):
+    # Interpreted, an object with over 30 entries in its __dict__ makes every method call slower.
+    __slots__ = ("_due", "_forks", "_inbox", "_tasks", "guarded", "passing", "rooted", "wake_at")
+
     def __init__(self, clock: Any) -> None:
         Timetable.__init__(self, clock)
         self.runner = Runner(self, self.ledger, self.dispatch, False)
@@ -222,6 +226,8 @@ class Engine(Timetable):
                 self._breathe()
         due = self._due
         for turn in range(len(due)):
+            if turn & (_AHEAD - 1) == 0:
+                _native.prefetch(due, turn + _AHEAD, _AHEAD)
             self.fire(due[turn], runner)
             if self._forks != forks:
                 return

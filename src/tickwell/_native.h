@@ -43,6 +43,16 @@ static inline int tw_bit_length(int64_t n) {
     return bits;
 }
 
+/* The lines that hold a timer and the collector's header before it. A prefetch cannot fault. */
+static inline void tw_prefetch(PyObject *things, Py_ssize_t start, Py_ssize_t count) {
+#ifdef __GNUC__
+    for (Py_ssize_t i = start; i < start + count && i < PyList_GET_SIZE(things); i++) {
+        char *thing = (char *)PyList_GET_ITEM(things, i);
+        for (int line = -16; line < 128; line += 64) __builtin_prefetch(thing + line, 1);
+    }
+#endif
+}
+
 static inline PyObject *tw_capture_context(void) {
     PyObject *current = PyThreadState_Get()->context;
     if (current == NULL || PyMapping_Size(current) == 0) Py_RETURN_NONE;

@@ -12,6 +12,7 @@ cdef extern from "_native.h":
     int bit_length "tw_bit_length" (int64_t n)
     object capture_context "tw_capture_context" ()
     object call "tw_call" (object context, object fn, tuple args)
+    void prefetch "tw_prefetch" (list things, Py_ssize_t start, Py_ssize_t count)
     void hide "tw_hide" (object thing)
     void unhide "tw_unhide" (object thing)
     void fence "tw_fence" ()

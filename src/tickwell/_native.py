@@ -1,4 +1,4 @@
-"""The machine's primitives: clock, thread id, context, collector and atomics.
+"""The machine's primitives: clock, thread id, context, cache, collector and atomics.
 
 This module is never compiled. Compiled modules find the same names as C inlines in
 `_native.pxd`, which is the only place where the two forms differ.
@@ -63,6 +63,10 @@ def swap(atomic: Any, old: Any, new: Any) -> bool:
 def fence() -> None:
     """Keep the writes before this from passing the reads after it."""
     threading.Lock().acquire()  # any atomic instruction will do
+
+
+def prefetch(things: list[Any], start: int, count: int) -> None:
+    """Compiled, begin to load some of `things` into the cache. Only for the list's owner."""
 
 
 def hide(thing: object) -> None:

@@ -30,7 +30,7 @@ cdef class DeadlineQueue:
     cdef int _pour(self) except -1
     @cython.locals(index=Py_ssize_t, size=Py_ssize_t, shelf=int64_t, start=int64_t, home=list, last=Timer)
     cdef int _remove(self, Timer timer) except -1
-    @cython.locals(child=Py_ssize_t, winner=Timer, right=Timer)
+    @cython.locals(child=Py_ssize_t, winner=Timer, left=Timer, right=Timer)
     cdef Py_ssize_t _sink_hole(self, Py_ssize_t hole, Py_ssize_t size) except -1
     @cython.locals(key=int64_t, above=Py_ssize_t, parent=Timer)
     cdef int _sift_up(self, Timer timer, Py_ssize_t hole) except -1

@@ -165,6 +165,7 @@ class DeadlineQueue:
         start = self._starts[0]
         bucket = self._buckets[start]
         heap = self._heap
+        _native.prefetch(bucket, 0, _CROWDED)
         for timer in bucket:
             timer._shelf = _IN_HEAP
             heap.append(timer)
@@ -199,15 +200,14 @@ class DeadlineQueue:
         heap = self._heap
         child = 2 * hole + 1
         while child < size:
-            winner = heap[child]
             if child + 1 < size:
-                right = heap[child + 1]
-                if right._key < winner._key or (
-                    right._key == winner._key and right._rank < winner._rank
-                ):
-                    winner = right
-                    child += 1
-            heap[hole] = winner
+                left, right = heap[child], heap[child + 1]
+                # Adding the comparison spares the processor a branch that it cannot predict.
+                if right._key != left._key:
+                    child += right._key < left._key
+                else:
+                    child += right._rank < left._rank
+            winner = heap[hole] = heap[child]
             winner._index = hole
             hole = child
             child = 2 * hole + 1
