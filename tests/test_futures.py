@@ -1,7 +1,9 @@
 import asyncio
 import concurrent.futures as cf
+import itertools
 import sys
 import threading
+from functools import partial
 
 import pytest
 from support import PATIENCE, SECOND, fail, nothing, on_loop, on_thread, on_threads, seconds, stuck
@@ -28,21 +30,51 @@ def test_a_cancelled_timer_is_done_at_once(executor):
         during.result()
 
 
-@pytest.mark.parametrize("wait", [cf.wait, lambda *args: list(cf.as_completed(*args))])
-def test_a_signal_handler_may_cancel_what_its_own_thread_is_waiting_for(threaded, wait):
-    timer = threaded.schedule(3600, nothing)
+def interrupted(call, handler, at):
+    """Run `handler` at line number `at` of `call`, as a signal would. None if there is none."""
+    lines = itertools.count()
 
-    def handler(frame, *_):  # at the worst moment: the waiter's lock is held
-        if frame.f_code is threading.Condition.wait.__code__:
-            timer.cancel()
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == at:
+            handler()
+        return trace
 
     before = sys.gettrace()
-    sys.settrace(handler)
+    sys.settrace(trace)
     try:
-        wait([timer], 3600)
+        outcome = call()
     finally:
         sys.settrace(before)
-    assert timer.cancelled()
+    return outcome if next(lines) > at else None
+
+
+@pytest.mark.parametrize("return_when", [cf.ALL_COMPLETED, cf.FIRST_COMPLETED, cf.FIRST_EXCEPTION])
+def test_a_signal_handler_may_cancel_what_its_own_thread_is_waiting_for(threaded, return_when):
+    seen = []
+    for line in itertools.count():
+        timer = threaded.schedule(3600, nothing)
+        outcome = interrupted(partial(cf.wait, [timer], 0, return_when), timer.cancel, line)
+        if outcome is None:
+            break
+        seen.append(timer in outcome.done)
+    # Done at once, until the handler comes too late for `wait` to hear of it.
+    assert seen[0]
+    assert seen == sorted(seen, reverse=True)
+
+
+def test_as_completed_loses_nothing_that_a_signal_handler_cancels(threaded):
+    for line in itertools.count():
+        timers = [threaded.schedule(3600, nothing) for _ in range(4)]
+        timers[0].cancel()
+        completed = cf.as_completed(timers, PATIENCE)
+        assert next(completed) is timers[0]
+        timers[1].cancel()
+        if interrupted(partial(next, completed), timers[2].cancel, line) is None:
+            break
+        assert next(completed).cancelled()  # though nothing rings again
+        timers[3].cancel()
+        assert list(completed) == [timers[3]]
+    assert line > 10
 
 
 def test_many_waiters_are_each_told_once(threaded, eager_switching):

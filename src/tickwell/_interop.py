@@ -7,13 +7,13 @@ this thread sees, and the waiter is kept only if that frozen state is unfinished
 """
 
 import concurrent.futures
-from _thread import start_new_thread
 from collections.abc import Callable
-from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
-from contextlib import suppress
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING, _Waiter
 from functools import partial
-from threading import get_ident
+from threading import Event, RLock, get_ident
 from typing import Any
+
+from tickwell._watchers import new_bell, ring
 
 
 class View:
@@ -48,6 +48,7 @@ class View:
 
     def append(self, waiter: Any) -> None:
         if self.state() in (PENDING, RUNNING):
+            _make_reentrant(waiter)
             waiters = self._watchers.waiters
             waiters[waiter] = partial(_tell, waiter)
             if self._future.done() and waiters.pop(waiter, None):
@@ -57,17 +58,34 @@ class View:
         self._watchers.waiters.pop(waiter, None)
 
 
+class _Bell:
+    """In place of a waiter's `Event`. Waking resets it, so that `clear` cannot lose a ring."""
+
+    def __init__(self) -> None:
+        self._bell = new_bell()
+
+    def set(self) -> None:
+        ring(self._bell)
+
+    def wait(self, timeout: float | None) -> bool:
+        return self._bell.acquire(timeout=-1 if timeout is None else max(0, timeout))
+
+    def clear(self) -> None:
+        pass
+
+
+def _make_reentrant(waiter: Any) -> None:
+    """Let a signal handler or finalizer tell `waiter`, even if it interrupted the waiter's thread.
+
+    No other thread can reach the waiter yet: it is installed with all its futures locked.
+    """
+    if isinstance(waiter, _Waiter) and isinstance(event := waiter.event, Event):
+        vars(waiter).update(event=_Bell(), lock=RLock())
+        if event.is_set():
+            waiter.event.set()
+
+
 def _tell(waiter: Any, future: Any) -> None:
-    # A waiter's locks are not re-entrant, and this may be a signal handler that interrupted their
-    # holder. A bare thread can be started without a lock, and can afford to wait for them.
-    if waiter.event._cond._lock.locked() or (hasattr(waiter, "lock") and waiter.lock.locked()):
-        with suppress(RuntimeError):
-            start_new_thread(_report, (waiter, future))
-            return
-    _report(waiter, future)
-
-
-def _report(waiter: Any, future: Any) -> None:
     if future.cancelled():
         waiter.add_cancelled(future)
     elif future._error() is not None:
