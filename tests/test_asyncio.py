@@ -238,3 +238,20 @@ def test_a_plain_with_block_says_that_it_cannot_wait(run, caplog):
 def test_it_needs_a_loop():
     with pytest.raises(RuntimeError, match="no event loop is running"):
         AsyncioExecutor()
+
+
+def test_a_long_wait_for_a_running_coroutine_is_explained(run, caplog):
+    async def main():
+        started = asyncio.Event()
+
+        async def poll():
+            started.set()
+            while "waiting for the running job 'poll'" not in caplog.text:
+                await asyncio.sleep(0.01)
+
+        async with AsyncioExecutor() as executor:
+            job = executor.schedule_at_fixed_rate(0.001, poll, name="poll")
+            await started.wait()
+        return job
+
+    assert run(main).runs == 1

@@ -152,6 +152,7 @@ def test_bad_options(virtual, path):
             virtual.schedule_cron("@daily", nothing, tz="UTC", **options)
     for bad, message in [
         (":memory:", "path of a file"),
+        ("sqlite:///claims.db", "is a URL"),
         (path / "x", "no folder"),
         (path.parent, "is a folder"),
     ]:

@@ -301,6 +301,20 @@ class TestDebouncer:
             until(lambda: ran[-1:] == ["last"])
         assert len(set(ran)) == len(ran) and executor.stats().failed == 0
 
+    def test_only_a_call_that_shutdown_drops_is_logged(self, virtual, caplog):
+        debouncer, runs = self.recording(virtual, 2, name="save")
+        debouncer("dropped on purpose")
+        debouncer.cancel()
+        debouncer("its future is cancelled")
+        debouncer.flush().cancel()
+        debouncer("runs")
+        virtual.advance(2)
+        assert not caplog.messages
+        debouncer("too late")
+        virtual.shutdown(cancel_futures=True)
+        (warning,) = caplog.messages
+        assert "'save'" in warning and "flush()" in warning and runs == [("runs", 2)]
+
     def test_shutdown_ends_a_flush_and_refuses_calls(self, virtual):
         debouncer, _ = self.recording(virtual, 2)
         debouncer(1)

@@ -252,3 +252,15 @@ class TestGraceful:
         timer = executor.schedule(3600, nothing)
         on_loop(executor, executor.shutdown)
         assert executor.shutdown_gracefully().result(PATIENCE) is None and timer.cancelled()
+
+
+def test_a_callback_that_nothing_would_await_is_refused(virtual):
+    async def callback(*_):
+        pass
+
+    def as_handler(fn):
+        VirtualExecutor(error_handler=fn)
+
+    for add in (virtual.add_shutdown_hook, virtual.add_observer, as_handler):
+        with pytest.raises(TypeError, match="plain function"):
+            add(callback)

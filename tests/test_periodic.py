@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 from support import PATIENCE, SECOND, Clock, Crank, fail, nothing, seconds, until
@@ -210,3 +211,25 @@ def test_runs_never_overlap(executor, eager_switching):
     until(lambda: future.run_now() and future.reschedule(0) and future.runs > 100)
     assert future.cancel() and future.join(PATIENCE)
     assert len(overlaps) == future.runs and not any(overlaps)
+
+
+def test_a_generator_function_is_refused_since_it_would_never_run(virtual):
+    def plain():
+        yield
+
+    async def asynchronous():
+        yield
+
+    for fn in (plain, asynchronous):
+        with pytest.raises(TypeError, match="yield"):
+            virtual.schedule_at_fixed_rate(1, fn)
+    assert virtual.stats().pending == 0
+
+
+@pytest.mark.parametrize("make", [mock.Mock, mock.MagicMock, mock.create_autospec])
+def test_a_mock_serves_as_a_job_or_an_observer(virtual, make):
+    job, observer = make(spec=lambda: None), make(spec=lambda run: None)
+    virtual.add_observer(observer)
+    virtual.schedule_with_fixed_delay(1, job, times=2)
+    virtual.advance(5)
+    assert job.call_count == observer.call_count == 2

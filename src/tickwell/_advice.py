@@ -41,7 +41,11 @@ def warn_still_running(engine: Engine) -> None:
     running = [job._name for job in engine.snapshot() if job.running() and not job._traits & CHORE]
     running += [job.name for job in engine.repeating.copy()]
     if running:
-        log.warning("shutdown is waiting for the running job %r, and cannot stop it", running[0])
+        log.warning(
+            "shutdown is waiting for the running job %r: shutdown(cancel_futures=True) stops a "
+            "coroutine, but any other job must return",
+            running[0],
+        )
 
 
 def warn_long_wait(engine: Engine) -> None:

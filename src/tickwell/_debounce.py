@@ -200,9 +200,17 @@ class _Batch:
 
     def _ran(self, timer: Future[Any]) -> None:
         self._sent = None
-        self._take()
+        if self._take() is not _NO_CALL and timer.cancelled():  # and not by us
+            timer.add_listener(self._log_dropped)  # on the loop: this may be a signal handler
         mirror(timer, self.promise)
         self._over.try_set_result(None)
+
+    def _log_dropped(self, _: object) -> None:
+        log.warning(
+            "shutdown dropped a debounced call of %r: call flush() before it begins, "
+            "for instance with atexit.register",
+            self._job["name"],
+        )
 
     def _ended(self, _: object) -> None:
         self._take()

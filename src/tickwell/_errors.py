@@ -3,10 +3,12 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from types import CoroutineType
+from types import CodeType, CoroutineType
 from typing import Any
 
 log = logging.getLogger("tickwell")
+
+_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200  # as in `inspect`, a slow import
 
 
 class RejectedError(RuntimeError):
@@ -48,6 +50,27 @@ def not_callable(fn: object, usage: str, before: object = None) -> TypeError:
         f"fn must be callable, not {what}: pass the function itself, without calling it, "
         f"as in {usage}"
     )
+
+
+def _code_flags(fn: object) -> int:
+    code = getattr(fn, "__code__", None)
+    return code.co_flags if type(code) is CodeType else 0  # a mock can fool `isinstance`
+
+
+def check_not_generator(fn: object) -> None:
+    """For a job whose result nobody sees."""
+    if _code_flags(fn) & (_GENERATOR | _ASYNC_GENERATOR):
+        raise TypeError(
+            "fn has a `yield`, so calling it runs none of it: give a function that iterates it"
+        )
+
+
+def check_callback(fn: object, usage: str) -> None:
+    """For one that is called much later, when a mistake would be costly to learn of."""
+    if not callable(fn):
+        raise not_callable(fn, usage)
+    if _code_flags(fn) & _COROUTINE:
+        raise TypeError(f"nothing would await the `async def` in {usage}: give a plain function")
 
 
 def missing_extra(feature: str, extra: str) -> ImportError:

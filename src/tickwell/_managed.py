@@ -14,7 +14,7 @@ from tickwell._advice import (
 )
 from tickwell._codes import NEVER
 from tickwell._engine import Engine
-from tickwell._errors import not_callable, whole_number
+from tickwell._errors import check_callback, whole_number
 from tickwell._future import Future
 from tickwell._lifecycle import Lifecycle
 from tickwell._monitor import Observer
@@ -54,8 +54,7 @@ class ManagedExecutor(AbstractScheduledEventExecutor):
         super().__init__(clock)
         self._core = engine = Engine(self.clock)
         if error_handler is not None:
-            if not callable(error_handler):
-                raise not_callable(error_handler, "error_handler=fn")
+            check_callback(error_handler, "error_handler=fn")
             engine.dispatch.monitor.error_handler = error_handler
         if max_pending is not None:
             engine.max_pending = min(whole_number(max_pending, "max_pending", least=1), NEVER)
@@ -140,8 +139,7 @@ class ManagedExecutor(AbstractScheduledEventExecutor):
 
     def add_shutdown_hook(self, fn: Callable[[], object]) -> None:
         """Call `fn()` on the loop, after the last job and before termination."""
-        if not callable(fn):
-            raise not_callable(fn, "add_shutdown_hook(fn)")
+        check_callback(fn, "add_shutdown_hook(fn)")
         self._lifecycle.add_hook(fn)
 
     # Watching.
@@ -156,8 +154,7 @@ class ManagedExecutor(AbstractScheduledEventExecutor):
 
     def add_observer(self, fn: Observer) -> None:
         """Call `fn(run)` on the loop thread after every run."""
-        if not callable(fn):
-            raise not_callable(fn, "add_observer(fn)")
+        check_callback(fn, "add_observer(fn)")
         self._core.ledger.observers.append(fn)
 
     def remove_observer(self, fn: Observer) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tickwell._cadence import Cadence, FixedDelay
 from tickwell._codes import ON_WALL
 from tickwell._dispatch import RunOn
-from tickwell._errors import whole_number
+from tickwell._errors import check_not_generator, whole_number
 from tickwell._periodic import PeriodicFuture
 from tickwell._time import Duration, later, nonnegative_ns, to_ns
 from tickwell._timer import new_timer
@@ -56,6 +56,7 @@ class Repeat(NamedTuple):
     def _start(
         self, core: Timetable, traits: int, cadence: Cadence, first: int, jitter: int, claim: Any
     ) -> PeriodicFuture:
+        check_not_generator(self.fn)
         times = None if self.times is None else whole_number(self.times, "times", least=1)
         job: PeriodicFuture = new_timer(PeriodicFuture, core, first, traits, self.fn, self.args)
         core.equip(job, self.name, self.run_on, self.context)

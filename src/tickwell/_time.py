@@ -97,7 +97,10 @@ def clamp(instant: int) -> int:
 
 def to_wall_ns(when: datetime, what: str) -> int:
     if not isinstance(when, datetime):
-        raise TypeError(f"{what} must be an aware datetime, not {when!r:.60}")
+        raise TypeError(
+            f"{what} must be an aware datetime, not {when!r:.60}: make one with "
+            "datetime.fromtimestamp(seconds, UTC) or datetime.combine(day, time, zone)"
+        )
     if when.utcoffset() is None:
         raise ValueError(
             f"{what} is a naive datetime, which names no instant: give it a zone, as in "

@@ -6,7 +6,7 @@ from contextvars import Context
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, TypeVarTuple, Unpack, overload
 
-from tickwell._advice import warn_long_wait
+from tickwell._advice import LONG_WAIT_S, warn_long_wait, warn_still_running
 from tickwell._dispatch import RunOn
 from tickwell._errors import log
 from tickwell._future import Future
@@ -74,11 +74,14 @@ class AsyncioExecutor(ManagedExecutor):
         if run is not None and run.future._owner is self._core:
             return  # it would wait for itself
         warn_long_wait(self._core)
+        advice = asyncio.get_running_loop().call_later(LONG_WAIT_S, warn_still_running, self._core)
         try:
             await self.termination_future
         except asyncio.CancelledError:
             self.shutdown(wait=False, cancel_futures=True)
             raise
+        finally:
+            advice.cancel()
 
     if TYPE_CHECKING:  # here a coroutine's result is the future's
 

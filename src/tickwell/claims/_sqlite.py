@@ -44,6 +44,8 @@ class SQLiteClaims:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError("claims are shared between processes: give the path of a file")
+        if os.fspath(path).startswith("sqlite:"):
+            raise ValueError(f"{path!r} is a URL: give the path of a file, such as claims.db")
         self._path = Path(path).expanduser().absolute()
         if self._path.is_dir():
             raise ValueError(f"{self._path} is a folder: name a file, such as claims.db")
