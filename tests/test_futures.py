@@ -1,12 +1,28 @@
 import asyncio
 import concurrent.futures as cf
 import itertools
+import math
+import operator
 import sys
 import threading
+import weakref
+from contextlib import suppress
 from functools import partial
 
 import pytest
-from support import PATIENCE, SECOND, fail, nothing, on_loop, on_thread, on_threads, seconds, stuck
+from interleave import intrude
+from support import (
+    PATIENCE,
+    SECOND,
+    fail,
+    nothing,
+    on_loop,
+    on_thread,
+    on_threads,
+    seconds,
+    stuck,
+    until,
+)
 
 import tickwell
 
@@ -62,19 +78,58 @@ def test_a_signal_handler_may_cancel_what_its_own_thread_is_waiting_for(threaded
     assert seen == sorted(seen, reverse=True)
 
 
-def test_as_completed_loses_nothing_that_a_signal_handler_cancels(threaded):
+@pytest.mark.parametrize("cancel_on", [operator.call, on_thread], ids=["a handler", "a thread"])
+def test_as_completed_neither_loses_nor_blocks_a_cancel_on_any_of_its_lines(threaded, cancel_on):
     for line in itertools.count():
         timers = [threaded.schedule(3600, nothing) for _ in range(4)]
         timers[0].cancel()
         completed = cf.as_completed(timers, PATIENCE)
         assert next(completed) is timers[0]
         timers[1].cancel()
-        if interrupted(partial(next, completed), timers[2].cancel, line) is None:
+        cancel = partial(cancel_on, timers[2].cancel)
+        if interrupted(partial(next, completed), cancel, line) is None:
             break
         assert next(completed).cancelled()  # though nothing rings again
         timers[3].cancel()
         assert list(completed) == [timers[3]]
     assert line > 10
+
+
+def test_ctrl_c_on_any_line_of_a_cancel_still_tells_the_waiter_once(threaded):
+    for line in itertools.count(1):
+        first, timer, last = timers = [threaded.schedule(3600, nothing) for _ in range(3)]
+        first.cancel()
+        completed = cf.as_completed(timers, PATIENCE)
+        assert next(completed) is first
+        with suppress(KeyboardInterrupt):
+            if not intrude(timer.cancel, line, lambda _: fail(KeyboardInterrupt())):
+                break
+        if not timer.cancelled():
+            timer.cancel()
+        assert next(completed) is timer
+        last.cancel()
+        assert list(completed) == [last]
+
+
+def test_a_signal_handler_may_wait_for_what_its_own_thread_is_waiting_for(threaded):
+    timer = threaded.schedule(3600, nothing)
+    look = partial(cf.wait, [timer], 0)
+    for line in itertools.count():
+        outcome = interrupted(look, look, line)
+        if outcome is None:
+            break
+        assert outcome.not_done == {timer}
+
+
+def test_waiting_takes_an_endless_timeout_and_keeps_no_result_alive(threaded):
+    timer = threaded.schedule(0.01, set)
+    assert list(cf.as_completed([timer], math.inf)) == [timer]
+    timer = threaded.schedule(0.01, set)
+    assert cf.wait([timer], math.inf).done == {timer}
+    on_loop(threaded, nothing)
+    result = weakref.ref(timer.result())
+    del timer
+    until(lambda: on_loop(threaded, result) is None)
 
 
 def test_many_waiters_are_each_told_once(threaded, eager_switching):

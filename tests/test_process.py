@@ -50,6 +50,16 @@ def test_exit_abandons_what_is_stuck_and_says_so(options):
     assert "exit_timeout=0.2 ran out: 'sleeper', 'print'" in warning
 
 
+@pytest.mark.parametrize("kind", ["ScheduledExecutor", "ManualExecutor"])
+def test_exit_logs_a_debounced_call_that_it_drops(kind):
+    result = run_script(f"""
+        import tickwell
+        save = tickwell.Debouncer(tickwell.{kind}(), 3600, print, name="save")
+        save("too late")
+    """)
+    assert result.stdout == "" and result.stderr.count("dropped a debounced call of 'save'") == 1
+
+
 def test_exit_warns_of_a_periodic_job_that_never_ran_except_on_shared():
     result = run_script("""
         import tickwell
@@ -183,6 +193,7 @@ def test_a_fork_from_a_hook_a_process_pool_or_under_a_debouncer():
             tickwell.shared().schedule(0, child, run_on=pool).result()
         with tickwell.ScheduledExecutor() as executor:
             executor.add_shutdown_hook(hook)
+        debouncer.cancel()
     """)
     assert (result.stdout.split(), result.stderr) == (["child", "child"], "")
 

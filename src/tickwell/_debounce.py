@@ -200,15 +200,18 @@ class _Batch:
 
     def _ran(self, timer: Future[Any]) -> None:
         self._sent = None
-        if self._take() is not _NO_CALL and timer.cancelled():  # and not by us
-            timer.add_listener(self._log_dropped)  # on the loop: this may be a signal handler
+        if self._take() is not _NO_CALL and timer.cancelled() and not self.promise.done():
+            if _process.exiting:  # the loop may never run again
+                self._log_dropped(timer)
+            else:
+                timer.add_listener(self._log_dropped)  # on the loop: this may be a signal handler
         mirror(timer, self.promise)
         self._over.try_set_result(None)
 
     def _log_dropped(self, _: object) -> None:
         log.warning(
-            "shutdown dropped a debounced call of %r: call flush() before it begins, "
-            "for instance with atexit.register",
+            "shutdown dropped a debounced call of %r: before it begins, call flush() and wait "
+            "for the future that it returns",
             self._job["name"],
         )
 

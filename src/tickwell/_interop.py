@@ -8,12 +8,11 @@ this thread sees, and the waiter is kept only if that frozen state is unfinished
 
 import concurrent.futures
 from collections.abc import Callable
-from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING, _Waiter
-from functools import partial
-from threading import Event, RLock, get_ident
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING, RUNNING
+from threading import get_ident
 from typing import Any
 
-from tickwell._watchers import new_bell, ring
+from tickwell._waiters import tell, unlock
 
 
 class View:
@@ -26,19 +25,21 @@ class View:
         self._watchers = future._watchers()
 
     def acquire(self) -> None:
-        self._watchers.views.setdefault(get_ident(), []).append(self._live_state())
+        views, me = self._watchers.views, get_ident()
+        views[me] = (*views.get(me, ()), self._live_state())  # a signal handler may wait too
 
     def release(self, *exc_info: object) -> None:
-        frozen = self._watchers.views[get_ident()]  # a stack: a signal handler may wait too
-        frozen.pop()
-        if not frozen:
-            self._watchers.views.pop(get_ident(), None)
+        views, me = self._watchers.views, get_ident()
+        if outer := views[me][:-1]:
+            views[me] = outer
+        else:
+            del views[me]
 
     __enter__ = acquire
     __exit__ = release
 
     def state(self) -> str:
-        frozen: list[str] | None = self._watchers.views.get(get_ident())
+        frozen: tuple[str, ...] | None = self._watchers.views.get(get_ident())
         return frozen[-1] if frozen else self._live_state()
 
     def _live_state(self) -> str:
@@ -48,50 +49,13 @@ class View:
 
     def append(self, waiter: Any) -> None:
         if self.state() in (PENDING, RUNNING):
-            _make_reentrant(waiter)
-            waiters = self._watchers.waiters
-            waiters[waiter] = partial(_tell, waiter)
-            if self._future.done() and waiters.pop(waiter, None):
-                _tell(waiter, self._future)
+            unlock(waiter)
+            self._watchers.waiters[waiter] = tell
+            if self._future.done():
+                tell(waiter, self._future)
 
     def remove(self, waiter: Any) -> None:
         self._watchers.waiters.pop(waiter, None)
-
-
-class _Bell:
-    """In place of a waiter's `Event`. Waking resets it, so that `clear` cannot lose a ring."""
-
-    def __init__(self) -> None:
-        self._bell = new_bell()
-
-    def set(self) -> None:
-        ring(self._bell)
-
-    def wait(self, timeout: float | None) -> bool:
-        return self._bell.acquire(timeout=-1 if timeout is None else max(0, timeout))
-
-    def clear(self) -> None:
-        pass
-
-
-def _make_reentrant(waiter: Any) -> None:
-    """Let a signal handler or finalizer tell `waiter`, even if it interrupted the waiter's thread.
-
-    No other thread can reach the waiter yet: it is installed with all its futures locked.
-    """
-    if isinstance(waiter, _Waiter) and isinstance(event := waiter.event, Event):
-        vars(waiter).update(event=_Bell(), lock=RLock())
-        if event.is_set():
-            waiter.event.set()
-
-
-def _tell(waiter: Any, future: Any) -> None:
-    if future.cancelled():
-        waiter.add_cancelled(future)
-    elif future._error() is not None:
-        waiter.add_exception(future)
-    else:
-        waiter.add_result(future)
 
 
 class Standard:

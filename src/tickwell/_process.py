@@ -18,6 +18,7 @@ ORIGIN_NS = time.monotonic_ns()
 
 _residents: set[weakref.ref[Any]] = set()  # see `_resident`
 forks = 0  # how many lie between the first process and this one
+exiting = False
 _exited = False
 _told_multiprocessing = False
 _child_exit: Any = None
@@ -37,7 +38,8 @@ def has_exited() -> bool:
 
 
 def _exit() -> None:
-    global _exited
+    global exiting, _exited
+    exiting = True
     seen: set[Any] = set()
     while waiting := [resident for resident in _alive() if resident not in seen]:
         soonest = min(resident.exit_wave for resident in waiting)

@@ -1,6 +1,6 @@
 """Those who want to know when a future ends.
 
-Each entry sits in a dict until somebody pops it. A pop has one winner, so an entry is called
+A callback or listener sits in a dict until somebody pops it. A pop has one winner, so it is called
 exactly once, by the completer or by the adder who found the future done. There is no lock.
 """
 
@@ -22,10 +22,10 @@ class Watchers:
 
     def __init__(self) -> None:
         self.bells: set[Any] = set()  # the locks that threads in `result()` sleep on
-        self.waiters: Entries = {}  # those of `wait` and `as_completed`
+        self.waiters: Entries = {}  # see `_waiters`
         self.listeners: Entries = {}
         self.callbacks: Entries = {}
-        self.views: dict[int, list[str]] = {}  # see `_interop`
+        self.views: dict[int, tuple[str, ...]] = {}  # see `_interop`
 
     def notify(self, future: Any) -> None:
         # Listeners are queued first, so that one who wakes and then submits comes after them.
@@ -34,8 +34,8 @@ class Watchers:
         for bell in self.bells.copy():
             ring(bell)
         if self.waiters:
-            for tell in take(self.waiters):
-                tell(future)
+            for waiter, tell in self.waiters.copy().items():
+                tell(waiter, future)
         if self.callbacks:
             call_each("done-callback", take(self.callbacks), future)
 
