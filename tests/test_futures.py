@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures as cf
+import gc
 import itertools
 import math
 import operator
@@ -130,6 +131,26 @@ def test_waiting_takes_an_endless_timeout_and_keeps_no_result_alive(threaded):
     result = weakref.ref(timer.result())
     del timer
     until(lambda: on_loop(threaded, result) is None)
+
+
+def test_a_finalizer_may_cancel_what_its_own_garbage_was_waiting_for(virtual):
+    told = []
+
+    class Session:
+        def __init__(self):
+            self.cycle = self
+            first, self.reply = virtual.new_promise(), virtual.new_promise()
+            first.set_result(None)
+            self.reply.add_done_callback(told.append)
+            self.stream = cf.as_completed([first, self.reply])
+            next(self.stream)
+
+        def __del__(self):
+            self.reply.cancel()
+
+    Session()
+    gc.collect()
+    assert len(told) == 1
 
 
 def test_many_waiters_are_each_told_once(threaded, eager_switching):

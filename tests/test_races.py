@@ -276,6 +276,25 @@ def test_shutdown_on_any_line_of_a_submit_to_workers():
     assert sum(itertools.takewhile(bool, map(attempt, range(1, 120)))) > 30
 
 
+@pytest.mark.parametrize("times", [1, 2])
+def test_ctrl_c_on_any_line_of_a_periodic_run_counts_it_once_and_tells_of_the_end(times):
+    def interrupt(frame):
+        raise KeyboardInterrupt
+
+    for line in itertools.count(1):
+        virtual = tickwell.testing.VirtualExecutor(error_handler=lambda _: None)
+        job = virtual.schedule_at_fixed_rate(1, nothing, initial_delay=0, times=times)
+        already = cf.Future()
+        already.set_result(None)
+        completed = cf.as_completed([already, job], timeout=5)
+        next(completed)
+        with suppress(KeyboardInterrupt):
+            if not intrude(virtual.run_due, line, interrupt):
+                break
+        virtual.advance(10)
+        assert (job.done(), job.runs, list(completed)) == (True, times, [job]), line
+
+
 def test_ctrl_c_on_any_line_of_a_debounced_call():
     def interrupt(frame):
         raise KeyboardInterrupt

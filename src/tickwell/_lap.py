@@ -18,6 +18,7 @@ class Lap(TaskFuture[Any]):
     _deadline_ns: int | None
     _slot: datetime | None
     _ending: tuple[int, Any] | None = None  # the job's outcome, if this lap is its last
+    _before: tuple[int, int, int | None] | None = None  # the job's counters, as this lap found them
 
     @classmethod
     def _make(cls, job: Any, work: Any, deadline: int | None, slot: datetime | None) -> "Lap":
@@ -31,11 +32,13 @@ class Lap(TaskFuture[Any]):
         return lap
 
     def _judge(self, error: BaseException | None, finished: int) -> BaseException | None:
-        """Count the run, and return its error if that is a failure."""
+        """Count the run, and return its error if that is a failure. Ctrl-C may have it repeated."""
         job = self._periodic
-        job._runs += 1
-        if self._scheduled and job._times_left is not None:
-            job._times_left -= 1
+        self._before = self._before or (job._runs, job._failures, job._times_left)
+        runs, failures, times_left = self._before
+        job._runs = runs + 1
+        if self._scheduled and times_left is not None:
+            job._times_left = times_left - 1
         if isinstance(error, StopRepeating):
             error.__traceback__ = None  # its frames hold the arguments, in a cycle
             error, self._ending = None, (SUCCEEDED, None)
@@ -45,7 +48,7 @@ class Lap(TaskFuture[Any]):
         if error is None:
             job._last_success_ns = finished
         else:
-            job._failures += 1
+            job._failures = failures + 1
             if job._stop_on_error:
                 self._ending = (FAILED, error)
         return error

@@ -301,6 +301,7 @@ class PeriodicFuture(ScheduledFuture[None]):
             self._work = None
             self._begin()
             self._end(*lap._ending)
+            self._notify()  # if this is a repeat, Ctrl-C may have come before they were all told
 
         def change(plan: Plan) -> Plan | None:
             if plan.lap is not lap:  # a request that was cancelled, or a repeat

@@ -18,6 +18,8 @@ class _Tally:
 
     def __init__(self, waiter: Any) -> None:
         self._waiter = weakref.proxy(waiter)  # a cycle would keep the results alive
+        self._stop_on_exception = getattr(waiter, "stop_on_exception", False)
+        self.needed = 1  # how many must end before the bell rings
         self._bell = new_bell()
         self._arrivals: deque[object] = deque()
         self._ended: set[int] = set()  # ids, so that a future may go once it has been yielded
@@ -26,12 +28,12 @@ class _Tally:
     def add(self, future: object) -> None:
         self._arrivals.append(future)
         self._ended.add(id(future))
-        if len(self._ended) >= getattr(self._waiter, "num_pending_calls", 1):
+        if len(self._ended) >= self.needed:
             self.set()
 
     def add_exception(self, future: object) -> None:
         self.add(future)
-        if getattr(self._waiter, "stop_on_exception", False):
+        if self._stop_on_exception:
             self.set()
 
     def set(self) -> None:
@@ -53,6 +55,7 @@ def unlock(waiter: Any) -> None:
     """No other thread can reach `waiter` yet: it is installed with all its futures locked."""
     if type(waiter).__module__ == "concurrent.futures._base" and not _has_tally(waiter):
         event, tally = waiter.event, _Tally(waiter)
+        tally.needed = getattr(waiter, "num_pending_calls", 1)
         vars(waiter).update(
             event=tally,
             lock=nullcontext(),
@@ -60,7 +63,9 @@ def unlock(waiter: Any) -> None:
             add_cancelled=tally.add,
             add_exception=tally.add_exception,
         )
-        if event.is_set():  # by a signal handler, through a standard future
+        # Until that line, a signal handler could tell the old workings of a standard future's end.
+        tally.needed = getattr(waiter, "num_pending_calls", 1)
+        if event.is_set():
             tally.set()
 
 
