@@ -1,10 +1,12 @@
 import asyncio
+import concurrent.futures as cf
 import contextlib
 import contextvars
 import gc
 import threading
 
 import pytest
+from interleave import intrude
 from support import PATIENCE, new_loop, nothing, on_loop, on_thread, running, until
 
 import tickwell
@@ -201,6 +203,28 @@ def test_it_serves_as_the_run_on_of_a_thread(kind):
         assert started.wait(PATIENCE) and not endless.cancel()
         executor.shutdown()
         assert endless.cancelled()
+
+
+def test_cancel_says_false_for_a_started_coroutine_however_soon_it_stops():
+    def check(line):
+        started, answers = threading.Event(), []
+
+        async def forever():
+            started.set()
+            await asyncio.sleep(3600)
+
+        job = executor.submit(forever)
+        assert started.wait(PATIENCE)
+        reached = intrude(
+            lambda: answers.append(job.cancel()), line, lambda _: cf.wait([job], 0.005)
+        )
+        assert answers == [False] and cf.wait([job], PATIENCE).done and job.cancelled()
+        return reached
+
+    with running("asyncio") as executor:
+        line = 1
+        while check(line):
+            line += 1
 
 
 def test_a_loop_that_closes_under_a_handed_over_job_does_not_hang_shutdown(loop, failures):

@@ -54,6 +54,7 @@ class Task(Completion):
             raise
         if _native.load(self) == RUNNING:
             self._owner.interrupt(self)
+            return False  # it did start, however soon a coroutine stops
         return bool(_native.load(self) == CANCELLED)
 
     def _withdraw(self) -> bool:
