@@ -1,3 +1,4 @@
+import threading
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
@@ -120,6 +121,25 @@ def test_join_waits_for_the_run_in_progress():
     assert job.running() and job.cancel() and not job.join(0)
     crank.turn()
     assert job.join(0) and job.runs == 1
+
+
+def test_a_cancel_during_the_last_run_keeps_its_callbacks_in_order(threaded):
+    started, release, told = threading.Event(), threading.Event(), []
+
+    def run():
+        started.set()
+        release.wait(PATIENCE)
+
+    def flush(_):
+        release.set()
+        threaded.submit(nothing).result(PATIENCE)  # so the run has ended
+        told.append("flush")
+
+    job = threaded.schedule_at_fixed_rate(1, run, initial_delay=0, times=1)
+    job.add_done_callback(flush)
+    job.add_done_callback(lambda _: told.append("close"))
+    assert started.wait(PATIENCE) and job.cancel()
+    assert told == ["flush", "close"]
 
 
 def test_a_new_period_counts_from_the_next_run(virtual):

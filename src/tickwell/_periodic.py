@@ -300,8 +300,12 @@ class PeriodicFuture(ScheduledFuture[None]):
         if lap._ending is not None:
             self._work = None
             self._begin()
-            self._end(*lap._ending)
-            self._notify()  # if this is a repeat, Ctrl-C may have come before they were all told
+            try:
+                self._end(*lap._ending)
+            except BaseException:  # Ctrl-C: a repeat would find the job ended, and tell nobody
+                if self.done():
+                    self._notify()
+                raise
 
         def change(plan: Plan) -> Plan | None:
             if plan.lap is not lap:  # a request that was cancelled, or a repeat
