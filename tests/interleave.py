@@ -5,6 +5,7 @@ the first again. When it runs out, or a call returns, the other runs to its end.
 blocks, so handing over a baton is enough.
 """
 
+import gc
 import os
 import sys
 import threading
@@ -96,9 +97,11 @@ def intrude(call, line, intruder):
             intruder(frame)
 
     before = sys.gettrace()
+    gc.disable()  # the lines that older garbage runs as it is finalized are not `call`'s
     sys.settrace(tracer(on_line))
     try:
         call()
     finally:
         sys.settrace(before)
+        gc.enable()
     return count >= line
