@@ -13,8 +13,7 @@ LONG_WAIT_S = 5
 def waiting_timers(engine: Engine) -> list[ScheduledFuture[Any]]:
     """The futures of the waiting timers, in deadline order."""
     timers = [job for job in engine.repeating.copy() if job._armed()]
-    # Twice, since a timer that the loop is moving can slip past one reading.
-    for job in dict.fromkeys(engine.snapshot() + engine.snapshot()):
+    for job in dict.fromkeys(engine.snapshot()):
         if isinstance(job, ScheduledFuture) and job._waiting() and not job._traits & CHORE:
             timers.append(job)
     return sorted(timers, key=lambda timer: timer._sort_key())

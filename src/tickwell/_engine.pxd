@@ -13,7 +13,7 @@ cdef int64_t _AHEAD, _BREATH
 
 cdef class Engine(Timetable):
     cdef readonly Runner runner
-    cdef public int64_t max_pending, wake_at, alarm
+    cdef public int64_t max_pending, wake_at, sleeps, woken_from, alarm
     cdef public object wake, gate
     cdef public bint guarded, rooted, terminated
     cdef readonly bint passing

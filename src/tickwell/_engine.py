@@ -32,7 +32,18 @@ _AHEAD = 8  # due timers that are fetched into the cache while the ones before t
 
 class Engine(Timetable):
     # Interpreted, an object with over 30 entries in its __dict__ makes every method call slower.
-    __slots__ = ("_due", "_forks", "_inbox", "_tasks", "guarded", "passing", "rooted", "wake_at")
+    __slots__ = (
+        "_due",
+        "_forks",
+        "_inbox",
+        "_tasks",
+        "guarded",
+        "passing",
+        "rooted",
+        "sleeps",
+        "wake_at",
+        "woken_from",
+    )
 
     def __init__(self, clock: Any) -> None:
         Timetable.__init__(self, clock)
@@ -40,6 +51,10 @@ class Engine(Timetable):
         self.max_pending = NEVER
         self.wake: Callable[[], object] = nothing  # never blocks, and is never lost
         self.wake_at = NEVER  # when the loop will look at us of its own accord
+        self.sleeps = 0  # how many the loop has planned
+        # `wake` may set this to spare later callers, but only afterwards: a signal handler that
+        # trusted a wake-up yet to be made could wait for the loop forever.
+        self.woken_from = -1
         self.alarm = NEVER  # when shutdown wants it to
         self.gate: Any = None  # the lifecycle
         self.guarded = False  # whether the gate wants to see every job
@@ -114,7 +129,7 @@ class Engine(Timetable):
         if RUNNING < deadline < NEVER:
             if timer._traits & ON_WALL:
                 deadline = self.wall_deadline(deadline, WALL_CHECK_NS)
-            if deadline < self.wake_at:
+            if deadline < self.wake_at and self.woken_from != self.sleeps:
                 self.wake()
 
     def changed(self, timer: Any) -> None:
@@ -152,7 +167,8 @@ class Engine(Timetable):
         self.post(chore)
 
     def _rouse(self) -> None:
-        if self.wake_at != ASAP and not (self.passing and self.in_loop()):
+        asleep = self.wake_at != ASAP and self.woken_from != self.sleeps
+        if asleep and not (self.passing and self.in_loop()):
             self.wake()
 
     def retire(self, task: Any, cancelled: bool) -> None:
@@ -167,11 +183,12 @@ class Engine(Timetable):
                 if job._traits & EXECUTED:
                     self.gate.note_dropped(job._name)
 
-    def snapshot(self) -> list[Any]:
+    def _survey(self) -> list[Any]:
         arriving = [*self._tasks.copy(), *self._inbox.snapshot()]
-        filed = Timetable.snapshot(self)
+        filed = Timetable._survey(self)
         due = filter(None, self._due.copy())
-        return [*arriving, *filed, *due, *self.dispatch.away()]
+        # The inbox again, since a worker sends back a timer that was moved while it waited.
+        return [*arriving, *filed, *due, *self.dispatch.away(), *self._inbox.snapshot()]
 
     # The loop.
 
@@ -245,6 +262,7 @@ class Engine(Timetable):
         if self.terminated:
             return NEVER
         self.catch_up()  # the bulk of it, while callers still spare us their wake-ups
+        self.sleeps += 1
         self.wake_at = NEVER
         _native.fence()
         deadline = ASAP if self._tasks else min(self.next_deadline(wall_check_ns), self.alarm)
@@ -283,7 +301,8 @@ class Engine(Timetable):
         self.runner.forget()
         if here.runner is self.runner:  # a job forked: this thread is no longer in our pass
             here.runner = None
-        self.wake_at = NEVER
+        self._witnesses.clear()
+        self.wake_at, self.woken_from = NEVER, -1
         self.passing = False
         self._forks += 1
 

@@ -154,8 +154,7 @@ class Lifecycle:
             periodic.cancel()
             for lap in periodic._laps() if halted else ():
                 lap.cancel()
-        # Twice, since a timer that the loop is moving can slip past one reading.
-        for job in dict.fromkeys(self.engine.snapshot() + self.engine.snapshot()):
+        for job in dict.fromkeys(self.engine.snapshot()):
             if isinstance(job, ScheduledFuture) and job._waiting():
                 if halted or self._dooms(job):
                     job.cancel()
@@ -208,6 +207,8 @@ class Lifecycle:
         if any(flags) and (flags != self._swept or never_only):
             self._sweep()
             self._swept = flags
+        if engine.dispatch.workers is not None:
+            engine.dispatch.workers.pick_up_strays()
         if (flags[0] or self._orphaned) and self._is_empty():
             self._terminate()
 

@@ -45,14 +45,12 @@ class LoopGuest:
         return self._undertaker == threading.get_ident()
 
     def wake(self) -> None:
+        sleep = self._engine.sleeps
         try:
-            self._engine.wake_at = ASAP  # spares later callers this call
             self._loop.call_soon_threadsafe(self._turn, context=self._context)
         except RuntimeError:
             self.in_loop()  # it has closed
-        except BaseException:  # Ctrl-C
-            self._loop.call_soon_threadsafe(self._turn, context=self._context)
-            raise
+        self._engine.woken_from = sleep
 
     def spawn(self, coroutine: Coroutine[Any, Any, Any], context: Context) -> asyncio.Task[Any]:
         task = self._loop.create_task(coroutine, context=context)

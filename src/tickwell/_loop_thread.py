@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from tickwell import _native
-from tickwell._codes import ASAP, NEVER
+from tickwell._codes import ASAP
 from tickwell._dispatch import nothing
 from tickwell._errors import log
 from tickwell._lifecycle import Lifecycle
@@ -71,13 +71,11 @@ class LoopThread:
             self._watchdog = watchdog
 
     def wake(self) -> None:
-        try:
-            self._engine.wake_at = ASAP  # spares later callers this call, so the bell must ring
-            ring(self._bell)
-        except BaseException:  # Ctrl-C
-            ring(self._bell)
-            raise
-        if not self._started:
+        sleep = self._engine.sleeps
+        ring(self._bell)
+        if self._started:
+            self._engine.woken_from = sleep
+        else:
             self._wake_unstarted()
 
     def _wake_unstarted(self) -> None:
@@ -90,10 +88,10 @@ class LoopThread:
             self.start()
         except RuntimeError:
             if lifecycle.is_shutting_down() and self._role.acquire(blocking=False):
+                self._started = True  # this thread stands in
                 lifecycle.shutdown(cancel_futures=True)
                 self._serve()
             else:
-                self._engine.wake_at = NEVER  # let the next caller try again
                 log.exception("%s cannot start its thread", self._name)
 
     def orphan(self) -> None:

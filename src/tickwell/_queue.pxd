@@ -11,7 +11,7 @@ cdef class DeadlineQueue:
     cdef int64_t _now_tick, _recent_start
     cdef Py_ssize_t _tidy_at
     cdef list _heap, _starts, _recent, _in_hand
-    cdef dict _buckets
+    cdef dict _buckets, _witnesses
 
     cdef int file(self, Timer timer) except -1
     cdef Timer first(self, int64_t by)

@@ -25,7 +25,7 @@ _IN_HEAP = -1  # in place of a shelf
 
 
 class DeadlineQueue:
-    def __init__(self, now: int) -> None:
+    def __init__(self, now: int, witnesses: dict[int, list[Timer]]) -> None:
         self.busy = False  # a signal handler or finalizer that finds this set must keep out
         self._now_tick = now >> _TICK_BITS
         self._heap: list[Timer] = []
@@ -35,6 +35,7 @@ class DeadlineQueue:
         self._recent_start = NEVER
         self._tidy_at = 64
         self._in_hand: list[Timer | None] = [None]
+        self._witnesses = witnesses  # readers on other threads, who are told of each timer we file
 
     def file(self, timer: Timer) -> None:
         """Add, move or remove `timer`, whichever makes the queue agree with it."""
@@ -76,7 +77,7 @@ class DeadlineQueue:
             raise
 
     def snapshot(self) -> list[Timer]:
-        """Every timer, in no order and perhaps twice. Safe from any thread."""
+        """Every timer that is not filed meanwhile, perhaps twice. Safe from any thread."""
         timers: list[Any] = self._in_hand.copy()
         for bucket in self._buckets.copy().values():
             timers += bucket.copy()
@@ -126,6 +127,9 @@ class DeadlineQueue:
             timer._key = word
             timer._rank = timer._order
             self._shelve(timer)
+            if self._witnesses:
+                for seen in self._witnesses.copy().values():
+                    seen.append(timer)
         self._in_hand[0] = None
 
     def _shelve(self, timer: Timer) -> None:

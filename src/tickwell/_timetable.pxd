@@ -22,6 +22,7 @@ cdef class Timetable(Owner):
     cdef readonly dict repeating
     cdef readonly set polled
     cdef readonly DeadlineQueue timers, calendar
+    cdef dict _witnesses
     cdef object _execute
     cdef bint _system_clock
     cdef int64_t _wall_offset

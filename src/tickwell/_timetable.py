@@ -48,8 +48,9 @@ class Timetable(Owner):
         self.repeating: dict[Any, None] = {}  # periodic jobs, until their last run ends
         self.polled: set[tuple[Timer, int]] = set()  # by `poll`, at that rank; not yet run
         self.random: Any = None  # where jitter comes from, if not from the system
-        self.timers = DeadlineQueue(self.clock.now_ns())
-        self.calendar = DeadlineQueue(0)
+        self._witnesses: dict[int, list[Timer]] = {}  # one for each `snapshot` under way
+        self.timers = DeadlineQueue(self.clock.now_ns(), self._witnesses)
+        self.calendar = DeadlineQueue(0, self._witnesses)
         self._execute: Any = execute
         self._system_clock = clock is _time.SYSTEM_CLOCK
         self._wall_offset = 0
@@ -148,7 +149,16 @@ class Timetable(Owner):
             self.post(partial(self.dispatch.stop, task))
 
     def snapshot(self) -> list[Any]:
-        """Every job and chore we hold, perhaps twice, read in the order in which they travel."""
+        """Every job and chore we hold, perhaps more than once. Safe from any thread."""
+        filed_meanwhile: list[Timer] = []  # these may have gone where we had already looked
+        try:
+            self._witnesses[id(filed_meanwhile)] = filed_meanwhile
+            return self._survey() + filed_meanwhile
+        finally:
+            self._witnesses.pop(id(filed_meanwhile), None)
+
+    def _survey(self) -> list[Any]:
+        """Look in each place, in the order in which jobs travel."""
         filed = self.timers.snapshot() + self.calendar.snapshot()
         return [*filed, *(timer for timer, _ in self.polled.copy()), *self.dispatch.away()]
 

@@ -9,6 +9,7 @@ import threading
 from functools import partial
 from queue import SimpleQueue
 
+from tickwell._codes import ASAP
 from tickwell._dispatch import nothing
 from tickwell._engine import Engine
 from tickwell._errors import log
@@ -30,6 +31,7 @@ class Workers:
         self._vacancies = list(range(limit, 0, -1))
         self._seats: dict[int, Runner] = {}
         self._tickets = itertools.count()
+        self._claims: dict[int, int] = {}  # the one thread that may serve or release each ticket
         self._line: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
         self._cramped = False
 
@@ -56,12 +58,11 @@ class Workers:
         try:
             self.held[ticket] = task  # first: either we see `closing`, or the loop sees this
             if self._engine.closing and not by_loop:
-                self._release(ticket)
+                self._take_back(ticket)
                 return False
             self._line.put((ticket, word))
         except BaseException:  # Ctrl-C: the caller takes the job back, unless it has started
-            if not task.running():
-                self._release(ticket)
+            self._take_back(ticket)
             raise
         if self._vacancies and len(self.held) > self._limit - len(self._vacancies):
             try:
@@ -71,6 +72,13 @@ class Workers:
                     log.warning("%s has only %d workers: %s", self._name, len(self.threads), error)
                 self._cramped = True
         return True
+
+    def pick_up_strays(self) -> None:
+        """During shutdown: finish any `put` whose caller a signal handler has stopped halfway."""
+        if self._line.empty():  # or else a worker will ask for another pass
+            for ticket, task in self.held.copy().items():
+                if ticket not in self._claims and not isinstance(task, Timer):
+                    self._line.put((ticket, ASAP))
 
     def stop(self) -> None:
         self._line.put(None)
@@ -87,6 +95,9 @@ class Workers:
         self.stop()  # pass it on
 
     def _serve(self, runner: Runner, ticket: int, word: int) -> None:
+        if not self._claim(ticket):
+            self._engine.post(nothing)  # the line may be empty now
+            return
         task = self.held.get(ticket)
         try:
             ran = task is None or runner.run_now(task, word)
@@ -95,7 +106,16 @@ class Workers:
         finally:
             self._release(ticket)
 
+    def _claim(self, ticket: int) -> bool:
+        me = threading.get_ident()
+        return self._claims.setdefault(ticket, me) == me
+
+    def _take_back(self, ticket: int) -> None:
+        if self._claim(ticket):
+            self._release(ticket)
+
     def _release(self, ticket: int) -> None:
         self.held.pop(ticket, None)
+        self._claims.pop(ticket, None)
         if self._engine.closing:
             self._engine.post(nothing)
