@@ -26,6 +26,18 @@ def tracer(on_line):
     return lambda frame, *_: in_frame if frame.f_code.co_filename.startswith(PACKAGE) else None
 
 
+@contextmanager
+def tracing(on_line):
+    before = sys.gettrace()
+    gc.disable()  # or older garbage would add the lines of its finalizers
+    sys.settrace(tracer(on_line))
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+        gc.enable()
+
+
 class Hook(threading.local):
     on_line = None
 
@@ -96,12 +108,6 @@ def intrude(call, line, intruder):
         if count == line:
             intruder(frame)
 
-    before = sys.gettrace()
-    gc.disable()  # the lines that older garbage runs as it is finalized are not `call`'s
-    sys.settrace(tracer(on_line))
-    try:
+    with tracing(on_line):
         call()
-    finally:
-        sys.settrace(before)
-        gc.enable()
     return count >= line

@@ -1,13 +1,15 @@
 """Running loops, with a call to them stopped on each of its lines while something else happens."""
 
+import gc
 import itertools
 import random
-import sys
+import threading
+import weakref
 from contextlib import suppress
 
 import pytest
-from interleave import intrude, tracer
-from support import KINDS, PATIENCE, interpreted_only, nothing, on_loop, running
+from interleave import intrude, tracing
+from support import KINDS, PATIENCE, interpreted_only, nothing, on_loop, running, until
 
 import tickwell
 
@@ -48,6 +50,65 @@ def test_a_signal_handler_may_wait_for_the_loop_on_any_line(kind, call, handler)
     assert sum(itertools.takewhile(bool, map(attempt, itertools.count(1)))) > 5
 
 
+def test_a_submit_to_workers_that_meets_shutdown_does_not_hold_up_termination():
+    def attempt(closing, waiting):
+        count = itertools.count(1)
+
+        def on_line(frame):
+            line = next(count) if frame.f_code.co_filename.endswith("_workers.py") else 0
+            if line == closing:
+                executor.shutdown_gracefully(1000, 1000)
+            elif line == waiting:
+                wait_for_termination(executor)
+
+        with running("workers") as executor, suppress(tickwell.ShutdownError), tracing(on_line):
+            executor.submit(nothing)
+
+    for closing, waiting in itertools.combinations(range(1, 20), 2):
+        attempt(closing, waiting)
+
+
+def test_two_shutdowns_of_an_unstarted_executor_leave_no_watchdog_behind():
+    def attempt(line):
+        executor = tickwell.ScheduledExecutor(watchdog=60)
+        arrived, resume = threading.Event(), threading.Event()
+
+        def pause(frame):
+            if frame.f_code.co_name == "_start_helpers":
+                arrived.set()
+                resume.wait(PATIENCE)
+
+        def rival():
+            with tracing(pause):
+                executor.shutdown(wait=False)
+            arrived.set()
+            executor.shutdown()
+
+        other = threading.Thread(target=rival, daemon=True)
+        reached = intrude(
+            lambda: executor.shutdown(wait=False), line, lambda _: (other.start(), arrived.wait(1))
+        )
+        resume.set()
+        until(lambda: not other.is_alive())
+        return reached
+
+    assert sum(itertools.takewhile(bool, map(attempt, itertools.count(1)))) > 5
+
+
+def test_ctrl_c_on_any_line_of_timers_keeps_no_later_timer_alive(virtual):
+    def interrupt(frame):
+        raise KeyboardInterrupt
+
+    for line in itertools.count(1):
+        with suppress(KeyboardInterrupt):
+            if not intrude(virtual.timers, line, interrupt):
+                break
+    timer = weakref.ref(virtual.schedule(1, nothing))
+    virtual.advance(2)
+    gc.collect()
+    assert timer() is None
+
+
 def test_timers_misses_none_however_often_the_loop_moves_them(threaded):
     timers, dice = [threaded.schedule(1000, nothing) for _ in range(5)], random.Random(1)
 
@@ -59,10 +120,6 @@ def test_timers_misses_none_however_often_the_loop_moves_them(threaded):
         if frame.f_code.co_name != "load":  # which would chase the moves forever
             on_loop(threaded, move)
 
-    before = sys.gettrace()
-    sys.settrace(tracer(on_line))
-    try:
+    with tracing(on_line):
         seen = threaded.timers()
-    finally:
-        sys.settrace(before)
     assert set(seen) == set(timers)

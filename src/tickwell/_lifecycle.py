@@ -207,10 +207,10 @@ class Lifecycle:
         if any(flags) and (flags != self._swept or never_only):
             self._sweep()
             self._swept = flags
-        if engine.dispatch.workers is not None:
-            engine.dispatch.workers.pick_up_strays()
         if (flags[0] or self._orphaned) and self._is_empty():
             self._terminate()
+        elif engine.dispatch.workers is not None:
+            engine.dispatch.workers.pick_up_strays()
 
     def _quiet_at(self) -> int:
         """When a graceful shutdown will have been quiet for long enough."""

@@ -69,6 +69,8 @@ class LoopThread:
             watchdog = Watchdog(self._engine, self._watchdog_ns)
             self._threads.append(start_thread(f"{self._name}-watchdog", watchdog.run))
             self._watchdog = watchdog
+            if self._engine.terminated:  # a racing shutdown found no watchdog to stop
+                watchdog.stop()
 
     def wake(self) -> None:
         sleep = self._engine.sleeps

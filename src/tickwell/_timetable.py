@@ -151,11 +151,15 @@ class Timetable(Owner):
     def snapshot(self) -> list[Any]:
         """Every job and chore we hold, perhaps more than once. Safe from any thread."""
         filed_meanwhile: list[Timer] = []  # these may have gone where we had already looked
+        key = id(filed_meanwhile)
         try:
-            self._witnesses[id(filed_meanwhile)] = filed_meanwhile
-            return self._survey() + filed_meanwhile
-        finally:
-            self._witnesses.pop(id(filed_meanwhile), None)
+            self._witnesses[key] = filed_meanwhile
+            jobs = self._survey()
+            self._witnesses.pop(key, None)
+        except BaseException:  # not `finally`, whose own line Ctrl-C could hit
+            self._witnesses.pop(key, None)
+            raise
+        return jobs + filed_meanwhile
 
     def _survey(self) -> list[Any]:
         """Look in each place, in the order in which jobs travel."""

@@ -19,6 +19,8 @@ from tickwell._task import Task
 from tickwell._threads import start_thread
 from tickwell._timer import Timer
 
+_TAKEN_BACK = 0  # a claim in place of a worker's ident
+
 
 class Workers:
     def __init__(self, engine: Engine, name: str, limit: int) -> None:
@@ -31,7 +33,7 @@ class Workers:
         self._vacancies = list(range(limit, 0, -1))
         self._seats: dict[int, Runner] = {}
         self._tickets = itertools.count()
-        self._claims: dict[int, int] = {}  # the one thread that may serve or release each ticket
+        self._claims: dict[int, int] = {}  # by ticket: the first to claim it decides its fate
         self._line: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
         self._cramped = False
 
@@ -54,6 +56,8 @@ class Workers:
 
         During shutdown only the loop may, since it alone knows whether it is too late.
         """
+        if self._engine.closing and not by_loop:
+            return False  # without a ticket, which the loop could serve ahead of earlier tasks
         ticket = next(self._tickets)
         try:
             self.held[ticket] = task  # first: either we see `closing`, or the loop sees this
@@ -77,7 +81,10 @@ class Workers:
         """During shutdown: finish any `put` whose caller a signal handler has stopped halfway."""
         if self._line.empty():  # or else a worker will ask for another pass
             for ticket, task in self.held.copy().items():
-                if ticket not in self._claims and not isinstance(task, Timer):
+                claim = self._claims.get(ticket)
+                if claim == _TAKEN_BACK:
+                    self._release(ticket)
+                elif claim is None and not isinstance(task, Timer):
                     self._line.put((ticket, ASAP))
 
     def stop(self) -> None:
@@ -95,7 +102,7 @@ class Workers:
         self.stop()  # pass it on
 
     def _serve(self, runner: Runner, ticket: int, word: int) -> None:
-        if not self._claim(ticket):
+        if not self._claim(ticket, runner.thread):
             self._engine.post(nothing)  # the line may be empty now
             return
         task = self.held.get(ticket)
@@ -106,12 +113,11 @@ class Workers:
         finally:
             self._release(ticket)
 
-    def _claim(self, ticket: int) -> bool:
-        me = threading.get_ident()
-        return self._claims.setdefault(ticket, me) == me
+    def _claim(self, ticket: int, claimant: int) -> bool:
+        return self._claims.setdefault(ticket, claimant) == claimant
 
     def _take_back(self, ticket: int) -> None:
-        if self._claim(ticket):
+        if self._claim(ticket, _TAKEN_BACK):
             self._release(ticket)
 
     def _release(self, ticket: int) -> None:
