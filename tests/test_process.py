@@ -1,6 +1,7 @@
 """Exit, fork, signals and finalizers, each in a process of its own."""
 
 import sys
+import sysconfig
 
 import pytest
 from support import posix_only, run_script
@@ -102,6 +103,10 @@ def test_executors_work_after_main_returns_and_in_atexit():
 
 
 @posix_only
+@pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="free-threaded CPython can leave a contended dict locked in the child",
+)
 @pytest.mark.parametrize("options", ["", "workers=2", "run_on=tickwell.blocking()"])
 def test_a_fork_while_other_threads_schedule(options):
     result = run_script(f"""

@@ -68,7 +68,7 @@ def block(future: Any, timeout_ns: int) -> bool:
 
 
 class Completion(Atomic):
-    __slots__ = ("_owner", "_value", "_watched")
+    __slots__ = ("_owner", "_side", "_value", "_watched")
 
     def _adopt(self, owner: Owner) -> None:
         """Begin as a future that is not a job."""
@@ -123,12 +123,11 @@ class Completion(Atomic):
             raise
 
     def _watchers(self) -> Watchers:
-        fields = vars(self)
-        if "_side" not in fields:
-            fields.setdefault("_side", Watchers())  # of racing installers, one wins
-        self._watched = True
+        if not self._watched:
+            _native.attach(self, Watchers())
+            self._watched = True
         _native.fence()
-        side: Watchers = fields["_side"]
+        side: Watchers = self._side  # type: ignore[attr-defined]  # no C field, to save 16 bytes
         return side
 
     def _notify(self) -> None:

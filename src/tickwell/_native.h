@@ -53,6 +53,18 @@ static inline void tw_prefetch(PyObject *things, Py_ssize_t start, Py_ssize_t co
 #endif
 }
 
+/* Python 3.11 may collect while it makes a __dict__, and then overwrite one made meanwhile. */
+static inline PyObject *tw_fields(PyObject *thing) {
+#if PY_VERSION_HEX < 0x030C0000
+    int collecting = PyGC_Disable();
+    PyObject *fields = PyObject_GenericGetDict(thing, NULL);
+    if (collecting) PyGC_Enable();
+    return fields;
+#else
+    return PyObject_GenericGetDict(thing, NULL);
+#endif
+}
+
 static inline PyObject *tw_capture_context(void) {
     PyObject *current = PyThreadState_Get()->context;
     if (current == NULL || PyMapping_Size(current) == 0) Py_RETURN_NONE;

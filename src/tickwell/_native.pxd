@@ -16,6 +16,7 @@ cdef extern from "_native.h":
     void hide "tw_hide" (object thing)
     void unhide "tw_unhide" (object thing)
     void fence "tw_fence" ()
+    dict tw_fields(object thing)
     int64_t tw_load(int64_t *word)
     int64_t tw_add(int64_t *word, int64_t n)
     bint tw_swap(int64_t *word, int64_t old, int64_t new)
@@ -28,6 +29,9 @@ cdef inline int64_t load(Atomic atomic) noexcept:
 
 cdef inline bint swap(Atomic atomic, int64_t old, int64_t new) noexcept:
     return tw_swap(&atomic._word, old, new)
+
+cdef inline void attach(object thing, object side) except *:
+    tw_fields(thing).setdefault("_side", side)
 
 cdef inline Atomic counter():
     return Atomic()

@@ -60,6 +60,17 @@ def swap(atomic: Any, old: Any, new: Any) -> bool:
             return True
 
 
+_attaching: dict[object, object] = {}
+
+
+def attach(thing: Any, side: object) -> None:
+    """Set `thing._side` unless it is set. Of racing callers, one wins."""
+    first = _attaching.setdefault(thing, side)  # not in `vars(thing)`: see `tw_fields`
+    if not hasattr(thing, "_side"):
+        thing._side = first
+    _attaching.pop(thing, None)
+
+
 def fence() -> None:
     """Keep the writes before this from passing the reads after it."""
     threading.Lock().acquire()  # any atomic instruction will do

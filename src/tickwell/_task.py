@@ -14,6 +14,7 @@ from tickwell._codes import ASAP, CANCELLED, RUNNING, TIMED
 from tickwell._completion import Completion, Owner
 from tickwell._future import Future
 from tickwell._run import Run
+from tickwell._watchers import Watchers
 
 T = TypeVar("T")
 
@@ -94,8 +95,8 @@ class Task(Completion):
         _native.unhide(self)
         if _native.load(self) >= RUNNING:
             _native.init(self, CANCELLED)
-        vars(self).pop("_side", None)
-        self._watched = False
+        if self._watched:
+            self._side = Watchers()
         self._fn = self._args = self._context = None
 
     def _describe(self, started: int, finished: int | None, error: BaseException | None) -> Run:

@@ -73,7 +73,7 @@ class Timer(Task):
 
     def _describe(self, started: int, finished: int | None, error: BaseException | None) -> Run:
         future: Any = self
-        slot = vars(self).get("_slot") if self._traits & ON_WALL else None
+        slot = getattr(self, "_slot", None) if self._traits & ON_WALL else None
         return Run(self._name, future, self._sort_key()[0], slot, started, finished, error)
 
     def _disown(self) -> None:
