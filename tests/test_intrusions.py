@@ -5,7 +5,7 @@ import itertools
 import random
 import threading
 import weakref
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 from interleave import intrude, tracing
@@ -23,6 +23,14 @@ CALLS = {
     "cancel": lambda executor, timer: timer.cancel(),
     "shutdown": lambda executor, timer: executor.shutdown(wait=False),
 }
+
+
+def lines_survived(attempt):
+    return sum(itertools.takewhile(bool, map(attempt, itertools.count(1))))
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
 
 
 def wait_for_a_job(executor):
@@ -47,7 +55,82 @@ def test_a_signal_handler_may_wait_for_the_loop_on_any_line(kind, call, handler)
             return intrude(lambda: CALLS[call](executor, timer), line, lambda _: handler(executor))
         return True
 
-    assert sum(itertools.takewhile(bool, map(attempt, itertools.count(1)))) > 5
+    assert lines_survived(attempt) > 5
+
+
+@contextmanager
+def run_waiting_for_a_worker(fn):
+    """An executor, a periodic job whose first run is stuck in line, and what frees the worker."""
+    executor, release = tickwell.ScheduledExecutor(workers=1), threading.Event()
+    executor.submit(release.wait, PATIENCE)
+    job = executor.schedule_at_fixed_rate(60, fn, initial_delay=0)
+    executor.schedule(0, nothing, run_on="loop").result(PATIENCE)  # after the hand-over
+    yield executor, job, release.set
+    release.set()
+    wait_for_termination(executor)
+
+
+@pytest.mark.parametrize("call", ["cancel", "hasten", "shutdown"])
+def test_a_signal_handler_may_shut_down_while_a_run_is_taken_back_from_a_worker(call):
+    def attempt(line):
+        def handler(frame):
+            executor.shutdown(wait=False, cancel_futures=True)
+            release()
+            assert executor.await_termination(PATIENCE)
+
+        with run_waiting_for_a_worker(nothing) as (executor, job, release):
+            return intrude(lambda: CALLS[call](executor, job), line, handler)
+
+    assert lines_survived(attempt) > 5
+
+
+@pytest.mark.parametrize("call", [lambda job: job.pause(), lambda job: job.reschedule(30)])
+def test_ctrl_c_while_a_run_is_taken_back_from_a_worker_does_not_stall_its_job(call):
+    def attempt(line):
+        ran, reached = threading.Event(), True
+        with run_waiting_for_a_worker(ran.set) as (_, job, release):
+            with suppress(KeyboardInterrupt):
+                reached = intrude(lambda: call(job), line, interrupt)
+            release()
+            job.resume()
+            job.reschedule(0)
+            assert ran.wait(PATIENCE)
+        return reached
+
+    assert lines_survived(attempt) > 5
+
+
+@pytest.mark.parametrize("call", ["submit", "schedule", "repeat"])
+def test_ctrl_c_on_any_line_of_a_refused_call_takes_up_no_place(call):
+    def attempt(line):
+        with suppress(KeyboardInterrupt):
+            try:
+                intrude(lambda: CALLS[call](executor, None), line, interrupt)
+            except tickwell.QueueFullError:
+                return False
+        assert executor.stats().pending == 1
+        return True
+
+    with tickwell.ManualExecutor(max_pending=1) as executor:
+        executor.submit(nothing)
+        assert lines_survived(attempt) > 5
+
+
+@pytest.mark.parametrize("handler", [interrupt, lambda executor: executor.execute(nothing)])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_interrupted_first_use_leaves_no_thread_that_shutdown_cannot_join(workers, handler):
+    def attempt(line):
+        executor, reached = tickwell.ScheduledExecutor(workers=workers, watchdog=60), True
+        with suppress(KeyboardInterrupt):
+            reached = intrude(lambda: executor.submit(nothing), line, lambda _: handler(executor))
+        wait_for_a_job(executor)
+        closer = threading.Thread(target=executor.shutdown, daemon=True)
+        closer.start()
+        closer.join(PATIENCE)
+        assert not closer.is_alive()
+        return reached
+
+    assert lines_survived(attempt) > 5
 
 
 def test_a_submit_to_workers_that_meets_shutdown_does_not_hold_up_termination():
@@ -92,13 +175,10 @@ def test_two_shutdowns_of_an_unstarted_executor_leave_no_watchdog_behind():
         until(lambda: not other.is_alive())
         return reached
 
-    assert sum(itertools.takewhile(bool, map(attempt, itertools.count(1)))) > 5
+    assert lines_survived(attempt) > 5
 
 
 def test_ctrl_c_on_any_line_of_timers_keeps_no_later_timer_alive(virtual):
-    def interrupt(frame):
-        raise KeyboardInterrupt
-
     for line in itertools.count(1):
         with suppress(KeyboardInterrupt):
             if not intrude(virtual.timers, line, interrupt):
@@ -107,6 +187,22 @@ def test_ctrl_c_on_any_line_of_timers_keeps_no_later_timer_alive(virtual):
     virtual.advance(2)
     gc.collect()
     assert timer() is None
+
+
+def test_ctrl_c_on_any_line_of_adding_a_callback_does_not_keep_the_future_alive(virtual):
+    futures = weakref.WeakSet()
+
+    def attempt(line):
+        future = virtual.submit(nothing)
+        futures.add(future)
+        with suppress(KeyboardInterrupt):
+            return intrude(lambda: future.add_done_callback(nothing), line, interrupt)
+        return True
+
+    assert lines_survived(attempt) > 5
+    virtual.advance(1)
+    gc.collect()
+    assert not futures
 
 
 def test_timers_misses_none_however_often_the_loop_moves_them(threaded):

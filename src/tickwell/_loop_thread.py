@@ -38,6 +38,10 @@ class LoopThread:
         self._role = threading.Lock()  # held by the one thread that is the loop
         self._threads: list[threading.Thread] = []
         self._watchdog: Any = None
+        if self._watchdog_ns is not None:  # now, so that no start or shutdown can miss it
+            from tickwell._watchdog import Watchdog
+
+            self._watchdog = Watchdog(self._engine, self._watchdog_ns)
         self._engine.thread = 0
         self._engine.guarded = True  # so that the first job calls `start`
         if self._workers:
@@ -63,14 +67,8 @@ class LoopThread:
         workers = self._engine.dispatch.workers
         if workers is not None and not workers.threads:
             workers.grow()
-        if self._watchdog_ns is not None and self._watchdog is None:
-            from tickwell._watchdog import Watchdog
-
-            watchdog = Watchdog(self._engine, self._watchdog_ns)
-            self._threads.append(start_thread(f"{self._name}-watchdog", watchdog.run))
-            self._watchdog = watchdog
-            if self._engine.terminated:  # a racing shutdown found no watchdog to stop
-                watchdog.stop()
+        if self._watchdog is not None and not self._threads:
+            self._threads.append(start_thread(f"{self._name}-watchdog", self._watchdog.run))
 
     def wake(self) -> None:
         sleep = self._engine.sleeps

@@ -65,6 +65,14 @@ _attaching: dict[object, object] = {}
 
 def attach(thing: Any, side: object) -> None:
     """Set `thing._side` unless it is set. Of racing callers, one wins."""
+    try:
+        _attach(thing, side)
+    except BaseException:  # Ctrl-C: a leftover entry would keep `thing` alive
+        _attach(thing, side)
+        raise
+
+
+def _attach(thing: Any, side: object) -> None:
     first = _attaching.setdefault(thing, side)  # not in `vars(thing)`: see `tw_fields`
     if not hasattr(thing, "_side"):
         thing._side = first

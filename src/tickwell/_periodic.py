@@ -247,6 +247,8 @@ class PeriodicFuture(ScheduledFuture[None]):
         plan = self._plan.get()
         if (plan.ended or plan.paused or plan.moved) and plan.lap and plan.lap._scheduled:
             plan.lap._withdraw()
+            if plan.lap.cancelled():
+                self._after(plan.lap)  # in case Ctrl-C cut its callback short
 
     def _launch(self) -> None:
         self._owner.repeating[self] = None
@@ -266,7 +268,7 @@ class PeriodicFuture(ScheduledFuture[None]):
 
     def _leave(self) -> None:
         """Once nothing is left to run, stop keeping the executor alive."""
-        if self.done() and not self._laps():
+        if self.done() and all(lap.cancelled() for lap in self._laps()):
             self._owner.repeating.pop(self, None)
             if self._owner.closing:
                 self._owner.post(nothing)

@@ -60,9 +60,14 @@ class Task(Completion):
 
     def _withdraw(self) -> bool:
         """Take back a call that is about to raise, unless the job has started or ended."""
-        if not self._seize(CANCELLED):
-            return False
-        self._drop(False)
+        try:
+            if not self._seize(CANCELLED):
+                return False
+            self._drop(False)
+        except BaseException:  # as in `cancel`
+            if _native.load(self) == CANCELLED:
+                self._drop(False)
+            raise
         return True
 
     def _drop(self, counts: bool) -> None:

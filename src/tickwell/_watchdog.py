@@ -22,6 +22,7 @@ class Watchdog:
     def run(self) -> None:
         while not self._bell.acquire(timeout=self._inspect() / 1e9):
             pass
+        self.stop()  # an interrupted start may have made two of us
 
     def stop(self) -> None:
         ring(self._bell)
