@@ -100,6 +100,23 @@ def test_ctrl_c_while_a_run_is_taken_back_from_a_worker_does_not_stall_its_job(c
     assert lines_survived(attempt) > 5
 
 
+def test_ctrl_c_while_an_extra_run_is_cancelled_does_not_stall_its_job():
+    def attempt(line):
+        ran, reached = threading.Event(), True
+        with run_waiting_for_a_worker(nothing) as (executor, _, release):
+            job = executor.schedule_at_fixed_rate(60, ran.set)
+            extra = job.run_now()
+            executor.schedule(0, nothing, run_on="loop").result(PATIENCE)
+            job.reschedule(0)
+            with suppress(KeyboardInterrupt):
+                reached = intrude(extra.cancel, line, interrupt)
+            release()
+            assert ran.wait(PATIENCE)
+        return reached
+
+    assert lines_survived(attempt) > 5
+
+
 @pytest.mark.parametrize("call", ["submit", "schedule", "repeat"])
 def test_ctrl_c_on_any_line_of_a_refused_call_takes_up_no_place(call):
     def attempt(line):

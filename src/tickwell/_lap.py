@@ -31,6 +31,14 @@ class Lap(TaskFuture[Any]):
         lap.add_done_callback(job._after)
         return lap
 
+    def cancel(self) -> bool:
+        """Cancel this run unless it has started. Its job goes on."""
+        try:
+            return super().cancel()
+        finally:
+            if self.cancelled():
+                self._periodic._after(self)  # in case Ctrl-C cut that callback short
+
     def _judge(self, error: BaseException | None, finished: int) -> BaseException | None:
         """Count the run, and return its error if that is a failure. Ctrl-C may have it repeated."""
         job = self._periodic
