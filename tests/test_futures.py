@@ -15,7 +15,6 @@ from interleave import intrude
 from support import (
     PATIENCE,
     SECOND,
-    Payload,
     fail,
     nothing,
     on_loop,
@@ -152,24 +151,6 @@ def test_a_finalizer_may_cancel_what_its_own_garbage_was_waiting_for(virtual):
     Session()
     gc.collect()
     assert len(told) == 1
-
-
-@pytest.mark.parametrize("allocations", range(12))
-def test_a_finalizer_may_add_a_listener_in_the_middle_of_adding_the_first(virtual, allocations):
-    timer, told, thresholds = virtual.schedule(1, nothing), [], gc.get_threshold()
-    gc.collect()
-    litter = Payload()
-    litter.cycle = litter
-    weakref.finalize(litter, timer.add_listener, told.append)
-    hoard = [{} for _ in range(100)]  # a recycled dict would not count as an allocation
-    del litter
-    gc.set_threshold(gc.get_count()[0] + allocations)
-    timer.add_listener(told.append)
-    gc.set_threshold(*thresholds)
-    del hoard
-    gc.collect()
-    virtual.advance(1)
-    assert told == [timer, timer]
 
 
 def test_many_waiters_are_each_told_once(threaded, eager_switching):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tickwell._codes import CHORE
+from tickwell._copies import copy_of
 from tickwell._engine import Engine
 from tickwell._errors import log
 from tickwell._timer import ScheduledFuture
@@ -12,7 +13,7 @@ LONG_WAIT_S = 5
 
 def waiting_timers(engine: Engine) -> list[ScheduledFuture[Any]]:
     """The futures of the waiting timers, in deadline order."""
-    timers = [job for job in engine.repeating.copy() if job._armed()]
+    timers = [job for job in copy_of(engine.repeating) if job._armed()]
     for job in dict.fromkeys(engine.snapshot()):
         if isinstance(job, ScheduledFuture) and job._waiting() and not job._traits & CHORE:
             timers.append(job)
@@ -20,7 +21,7 @@ def waiting_timers(engine: Engine) -> list[ScheduledFuture[Any]]:
 
 
 def warn_never_ran(engine: Engine, cause: str) -> None:
-    names = [job.name for job in engine.repeating.copy() if not job.runs and not job._laps()]
+    names = [job.name for job in copy_of(engine.repeating) if not job.runs and not job._laps()]
     if names:
         log.warning(
             "%s cancelled the periodic job %r%s before its first run: to keep it running, "
@@ -38,7 +39,7 @@ def unfinished_names(engine: Engine) -> list[str]:
 
 def warn_still_running(engine: Engine) -> None:
     running = [job._name for job in engine.snapshot() if job.running() and not job._traits & CHORE]
-    running += [job.name for job in engine.repeating.copy()]
+    running += [job.name for job in copy_of(engine.repeating)]
     if running:
         log.warning(
             "shutdown is waiting for the running job %r: shutdown(cancel_futures=True) stops a "

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from tickwell._codes import CANCELLED, ELSEWHERE, FAILED, LAP, SUBMITTED, SUCCEEDED
 from tickwell._completion import Owner
+from tickwell._copies import copy_of
 from tickwell._errors import RejectedError, SlotTaken
 from tickwell._flight import Errand, Flight
 from tickwell._ledger import Ledger
@@ -65,19 +66,20 @@ class Dispatch:
 
     def away(self) -> list[Task]:
         """The jobs that are running off the loop, or waiting for a worker."""
-        return [*self.flights.copy(), *(self.workers.held.copy().values() if self.workers else ())]
+        held = self.workers.held if self.workers else {}
+        return [*copy_of(self.flights), *copy_of(held).values()]
 
     def busy(self) -> bool:
         return bool(self.flights or (self.workers and self.workers.held))
 
     def holds_this_thread(self) -> bool:
         """Whether this thread is one that `busy` is waiting for."""
-        threads = [*self.flights.copy().values(), *(self.workers.runners if self.workers else ())]
+        threads = [*copy_of(self.flights).values(), *(self.workers.runners if self.workers else ())]
         return any(runner.thread == get_ident() for runner in threads)
 
     def check_on_hosts(self) -> bool:
         """Whether we wait for an asyncio loop. Asking makes its executor notice if it closed."""
-        remotes = [flight.remote for flight in self.flights.copy().values()]
+        remotes = [flight.remote for flight in copy_of(self.flights).values()]
         hosts: set[Any] = {remote._owner for remote in remotes if isinstance(remote, Task)}
         guests = [host for host in hosts if host.dispatch.spawn is not None]
         for guest in guests:
@@ -143,7 +145,7 @@ class Dispatch:
     def write_off(self, task: Task) -> None:
         """At exit: do not wait for this job, if a worker has it."""
         held = self.workers.held if self.workers else {}
-        for ticket, holding in held.copy().items():
+        for ticket, holding in copy_of(held).items():
             if holding is task:
                 held.pop(ticket, None)
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from tickwell import _native
 from tickwell._codes import ASAP, CHORE, EXECUTED, NEVER, ON_WALL, ON_WORKER, RUNNING, UNSEEN
+from tickwell._copies import copy_of
 from tickwell._dispatch import nothing
 from tickwell._errors import QueueFullError
 from tickwell._inbox import TimerInbox
@@ -186,7 +187,7 @@ class Engine(Timetable):
     def _survey(self) -> list[Any]:
         arriving = [*self._tasks.copy(), *self._inbox.snapshot()]
         filed = Timetable._survey(self)
-        due = filter(None, self._due.copy())
+        due = filter(None, copy_of(self._due))
         # The inbox again, since a worker sends back a timer that was moved while it waited.
         return [*arriving, *filed, *due, *self.dispatch.away(), *self._inbox.snapshot()]
 

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from tickwell._codes import NEVER
 from tickwell._completion import Completion
+from tickwell._copies import copy_of
 from tickwell._errors import DeadlockError, call_each, not_callable
 from tickwell._interop import Standard, safe_for_asyncio
 from tickwell._run import current_run
@@ -67,7 +68,7 @@ class Future(Completion, Standard, concurrent.futures.Future[T]):
     def remove_listener(self, fn: Callable[[Self], object]) -> None:
         """Undo one `add_listener(fn)`, unless it has run."""
         listeners = self._watchers().listeners
-        for key, listener in listeners.copy().items():
+        for key, listener in copy_of(listeners).items():
             if listener == fn and listeners.pop(key, None) is not None:
                 return
 

@@ -7,6 +7,7 @@ can miss one.
 from collections import deque
 
 from tickwell._codes import ON_WALL, UNSEEN
+from tickwell._copies import copy_of
 from tickwell._dispatch import nothing
 from tickwell._queue import DeadlineQueue
 from tickwell._timer import Timer
@@ -63,7 +64,7 @@ class TimerInbox:
             self._pile = 0
             filed = len(self._porch) + len(self._changes)
             if self._porch:
-                for timer in self._porch.copy():
+                for timer in copy_of(self._porch):
                     self._file(timer)
                     self._porch.pop(timer, None)
             self._drain(self._changes, len(self._changes))
@@ -85,7 +86,7 @@ class TimerInbox:
         (self._calendar if timer._traits & ON_WALL else self._timers).file(timer)
 
     def snapshot(self) -> list[Timer]:
-        return [*self._porch.copy(), *self._changes.copy()]
+        return [*copy_of(self._porch), *self._changes.copy()]
 
     def clear(self) -> None:
         for part in (self._porch, self._changes, self._litter):

@@ -12,6 +12,7 @@ from typing import Any
 
 from tickwell import _native
 from tickwell._codes import ASAP, CHORE, NEVER, SUCCEEDED
+from tickwell._copies import copy_of
 from tickwell._dispatch import nothing
 from tickwell._engine import Engine
 from tickwell._errors import ShutdownError, call_each, log
@@ -125,8 +126,8 @@ class Lifecycle:
 
     def unfinished_hooks(self) -> list[str]:
         """The names of the hook that is running and of those after it."""
-        waiting = list(self._hooks.copy().values())
-        running = self._hooks_begun[-len(waiting) - 1 :][:1]
+        waiting = list(copy_of(self._hooks).values())
+        running = copy_of(self._hooks_begun)[-len(waiting) - 1 :][:1]
         return [name_of(hook) for hook in running + waiting]
 
     def note_dropped(self, name: str) -> None:
@@ -150,7 +151,7 @@ class Lifecycle:
         """Cancel what the flags doom."""
         _native.fence()
         halted = self._halted()
-        for periodic in self.engine.repeating.copy():
+        for periodic in copy_of(self.engine.repeating):
             periodic.cancel()
             for lap in periodic._laps() if halted else ():
                 lap.cancel()
@@ -219,7 +220,7 @@ class Lifecycle:
         if self._runs() != self._activity[0]:
             self._activity = (self._runs(), self.engine.now())
         last = self._activity[1]
-        return min(later(max(asked, last), quiet) for asked, quiet in self._quiet_periods.copy())
+        return min(later(max(asked, last), quiet) for asked, quiet in copy_of(self._quiet_periods))
 
     def _runs(self) -> int:
         _, completed, failed, _, _ = self.engine.ledger.counts()
@@ -240,7 +241,7 @@ class Lifecycle:
             self._terminating = True
             self.refuse()
             while self._hooks:
-                self._hooks_begun += self._hooks.copy().values()
+                self._hooks_begun += copy_of(self._hooks).values()
                 call_each("shutdown hook", take(self._hooks))
             self._hooks_closed = True
             self._hooks_begun.clear()

@@ -9,6 +9,7 @@ from contextvars import Context
 from typing import Any
 
 from tickwell._codes import ASAP, NEVER
+from tickwell._copies import copy_of
 from tickwell._future import Future, deadlock
 from tickwell._lifecycle import Lifecycle
 from tickwell._time import later, now_ns
@@ -95,7 +96,7 @@ class LoopGuest:
         try:
             self._undertaker = threading.get_ident()
             self._lifecycle.shutdown(cancel_futures=True)
-            for job, flight in dispatch.flights.copy().items():
+            for job, flight in copy_of(dispatch.flights).items():
                 _tasks.discard(flight.remote)
                 dispatch.abort(job)
             self._lifecycle.drain()

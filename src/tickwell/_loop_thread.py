@@ -7,6 +7,7 @@ from typing import Any
 
 from tickwell import _native
 from tickwell._codes import ASAP
+from tickwell._copies import copy_of
 from tickwell._dispatch import nothing
 from tickwell._errors import log
 from tickwell._lifecycle import Lifecycle
@@ -103,7 +104,7 @@ class LoopThread:
     def join(self) -> None:
         workers = self._engine.dispatch.workers
         for threads in (self._threads, workers.threads if workers else []):
-            for thread in threads.copy():
+            for thread in copy_of(threads):
                 if thread is not threading.current_thread():
                     thread.join()
             threads.clear()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from tickwell._copies import copy_of
 from tickwell._errors import call_each, log
 from tickwell._run import Run
 
@@ -47,7 +48,7 @@ class Monitor:
             run = runs.pop()
             if to_handler and not call_each("error handler", [self.error_handler], run):
                 log.error("job %r failed", run.name, exc_info=run.error)  # or nobody would know
-            call_each("observer", self._observers.copy(), run)
+            call_each("observer", copy_of(self._observers), run)
 
     def log_failure(self, run: Run) -> None:
         """The default error handler."""

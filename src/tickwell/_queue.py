@@ -16,6 +16,7 @@ from typing import Any
 
 from tickwell import _native
 from tickwell._codes import NEVER, RUNNING, UNFILED, UNSEEN
+from tickwell._copies import copy_of
 from tickwell._timer import Timer
 
 _TICK_BITS = 17
@@ -78,11 +79,11 @@ class DeadlineQueue:
 
     def snapshot(self) -> list[Timer]:
         """Every timer that is not filed meanwhile, perhaps twice. Safe from any thread."""
-        timers: list[Any] = self._in_hand.copy()
-        for bucket in self._buckets.copy().values():
-            timers += bucket.copy()
-        timers += self._heap.copy()
-        timers += self._in_hand.copy()
+        timers: list[Any] = copy_of(self._in_hand)
+        for bucket in copy_of(self._buckets).values():
+            timers += copy_of(bucket)
+        timers += copy_of(self._heap)
+        timers += copy_of(self._in_hand)
         return [timer for timer in timers if timer is not None]
 
     def clear(self) -> None:
@@ -128,7 +129,7 @@ class DeadlineQueue:
             timer._rank = timer._order
             self._shelve(timer)
             if self._witnesses:
-                for seen in self._witnesses.copy().values():
+                for seen in copy_of(self._witnesses).values():
                     seen.append(timer)
         self._in_hand[0] = None
 

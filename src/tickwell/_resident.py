@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tickwell._advice import unfinished_names, warn_never_ran
+from tickwell._copies import copy_of
 from tickwell._dispatch import nothing
 from tickwell._errors import log
 from tickwell._lifecycle import Lifecycle
@@ -53,7 +54,7 @@ class Resident:
                 why,
                 ", ".join(map(repr, list(dict.fromkeys(names + hooks))[:10])),
             )
-        for flight in engine.dispatch.flights.copy().values():
+        for flight in copy_of(engine.dispatch.flights).values():
             if isinstance(flight.remote, Task):  # given up on: its host need not wait again
                 flight.remote._owner.dispatch.write_off(flight.remote)  # type: ignore[attr-defined]
         lifecycle.shutdown(cancel_futures=True)

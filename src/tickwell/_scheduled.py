@@ -10,6 +10,7 @@ from tickwell import _time, _timer
 from tickwell._abstract import AbstractEventExecutor
 from tickwell._cadence import FixedDelay, FixedRate, Missed
 from tickwell._codes import CHORE, NEVER, ON_WALL
+from tickwell._copies import copy_of
 from tickwell._dispatch import RunOn
 from tickwell._errors import not_callable
 from tickwell._periodic import PeriodicFuture
@@ -199,7 +200,7 @@ class AbstractScheduledEventExecutor(AbstractEventExecutor):
     def cancel_scheduled_tasks(self) -> None:
         """Cancel every timer and periodic job."""
         core = _on_loop(self._core, "cancel_scheduled_tasks")
-        for job in [*core.repeating.copy(), *core.snapshot()]:
+        for job in [*copy_of(core.repeating), *core.snapshot()]:
             if isinstance(job, Timer) and job._waiting() and not job._traits & CHORE:
                 job.cancel()
 

@@ -4,6 +4,7 @@ import sys
 import traceback
 from typing import Any
 
+from tickwell._copies import copy_of
 from tickwell._engine import Engine
 from tickwell._errors import log
 from tickwell._run import Run
@@ -30,7 +31,7 @@ class Watchdog:
     def _inspect(self) -> int:
         """Report what is stuck, and return how long it is until anything else can be."""
         engine, dispatch = self._engine, self._engine.dispatch
-        runners: list[Any] = [engine.runner, *dispatch.flights.copy().values()]
+        runners: list[Any] = [engine.runner, *copy_of(dispatch.flights).values()]
         runners += dispatch.workers.runners if dispatch.workers else ()
         sleep = min(self._limit_ns, _DAY_NS)
         for runner in runners:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from tickwell._copies import copy_of
 from tickwell._errors import call_each
 
 Entries = dict[object, Callable[..., object]]
@@ -34,7 +35,7 @@ class Watchers:
         for bell in self.bells.copy():
             ring(bell)
         if self.waiters:
-            for waiter, tell in self.waiters.copy().items():
+            for waiter, tell in copy_of(self.waiters).items():
                 tell(waiter, future)
         if self.callbacks:
             call_each("done-callback", take(self.callbacks), future)
@@ -48,7 +49,7 @@ class Watchers:
 
 def take(entries: Entries) -> Iterator[Callable[..., object]]:
     """Win the present entries one at a time, in the order they were added."""
-    for key in entries.copy():
+    for key in copy_of(entries):
         fn = entries.pop(key, None)
         if fn is not None:
             yield fn

@@ -10,6 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from tickwell._codes import ASAP
+from tickwell._copies import copy_of
 from tickwell._dispatch import nothing
 from tickwell._engine import Engine
 from tickwell._errors import log
@@ -80,7 +81,7 @@ class Workers:
     def pick_up_strays(self) -> None:
         """During shutdown: finish any `put` whose caller a signal handler has stopped halfway."""
         if self._line.empty():  # or else a worker will ask for another pass
-            for ticket, task in self.held.copy().items():
+            for ticket, task in copy_of(self.held).items():
                 claim = self._claims.get(ticket)
                 if claim == _TAKEN_BACK:
                     self._release(ticket)

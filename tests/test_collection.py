@@ -1,0 +1,83 @@
+"""Finalizers that change an executor from inside a call to it.
+
+Python 3.11 may collect at any allocation, even in the middle of one C call.
+"""
+
+import gc
+import weakref
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from interleave import intrude
+from support import Payload, interpreted_only, nothing, on_thread
+
+from tickwell.testing import VirtualExecutor
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@contextmanager
+def collection_after(allocations, finalizer):
+    thresholds = gc.get_threshold()
+    gc.collect()
+    gc.disable()
+    litter = Payload()
+    litter.cycle = litter
+    weakref.finalize(litter, finalizer)
+    hoard = [({}, []) for _ in range(100)]  # a recycled one would not count as an allocation
+    del litter
+    gc.set_threshold(max(gc.get_count()[0] + allocations, 1))
+    gc.enable()
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        del hoard
+        gc.collect()
+
+
+def test_a_finalizer_may_add_a_listener_in_the_middle_of_adding_the_first(virtual):
+    def attempt(allocations):
+        timer, told = virtual.schedule(1, nothing), []
+        with collection_after(allocations, lambda: timer.add_listener(told.append)):
+            timer.add_listener(told.append)
+        virtual.advance(1)
+        assert told == [timer, timer]
+
+    for allocations in range(12):
+        attempt(allocations)
+
+
+def test_a_finalizer_may_cancel_a_timer_while_the_loop_takes_it_in():
+    def attempt(allocations):
+        with VirtualExecutor() as executor:
+            first, *rest = on_thread(lambda: [executor.schedule(5, int) for _ in range(9)])
+            with collection_after(allocations, first.cancel):
+                executor.advance(1)
+            executor.advance(4)
+            assert first.cancelled()
+            assert [timer.result() for timer in rest] == [0] * 8
+
+    for allocations in range(40):
+        attempt(allocations)
+
+
+@interpreted_only
+def test_a_finalizer_may_cancel_timers_on_any_line_of_listing_them():
+    def attempt(line, allocations):
+        with VirtualExecutor() as executor, ExitStack() as stack:
+            doomed = [executor.schedule(5, nothing) for _ in range(50)]
+            kept, seen = executor.schedule(1, nothing), []
+            trap = collection_after(allocations, lambda: [doomed.pop().cancel() for _ in range(50)])
+            reached = intrude(
+                lambda: seen.extend(executor.timers()), line, lambda _: stack.enter_context(trap)
+            )
+            assert kept in seen
+        return reached
+
+    assert all(attempt(line, allocations) for line in range(1, 40) for allocations in range(6))
