@@ -238,14 +238,12 @@ def test_a_call_on_any_line_of_the_real_threads_way_to_sleep(call):
         threading.settrace(tracer(on_line))
         try:
             executor.start()
-        finally:
-            threading.settrace(None)
-        try:
-            if not cf.wait([reached], 1).done and reached.cancel():
+            if not cf.wait([reached], PATIENCE if line <= 6 else 1).done and reached.cancel():
                 return False  # it fell asleep before that line
             assert reached.result().exception(PATIENCE) is None
             return True
         finally:
+            threading.settrace(None)  # not sooner: a thread reads it after `start` has returned
             executor.shutdown()
 
     assert sum(itertools.takewhile(bool, map(attempt, itertools.count(1)))) > 5
