@@ -84,6 +84,26 @@ def test_a_signal_handler_may_shut_down_while_a_run_is_taken_back_from_a_worker(
     assert lines_survived(attempt) > 5
 
 
+@pytest.mark.parametrize("call", ["cancel", "hasten", "cancel the run"])
+def test_a_signal_handler_may_wait_for_the_run_behind_one_that_is_being_taken_back(call):
+    def attempt(line):
+        def handler(frame):
+            release()
+            behind.result(PATIENCE)
+
+        with run_waiting_for_a_worker(nothing) as (executor, target, release):
+            job = target
+            if call == "cancel the run":
+                job.pause()
+                target = job.run_now()
+                executor.schedule(0, nothing, run_on="loop").result(PATIENCE)
+            behind = job.run_now()
+            executor.schedule(0, nothing, run_on="loop").result(PATIENCE)
+            return intrude(lambda: CALLS[call.split()[0]](executor, target), line, handler)
+
+    assert lines_survived(attempt) > 5
+
+
 @pytest.mark.parametrize("call", [lambda job: job.pause(), lambda job: job.reschedule(30)])
 def test_ctrl_c_while_a_run_is_taken_back_from_a_worker_does_not_stall_its_job(call):
     def attempt(line):

@@ -66,6 +66,11 @@ class Lap(TaskFuture[Any]):
         self._periodic._lost_claims += 1
         self._end(SUCCEEDED, None)
 
+    def _pass_over(self) -> None:
+        """On a worker that could not start this run. A signal handler may hold its canceller."""
+        if self.cancelled():
+            self._periodic._owner.post(self._periodic._drive)
+
     def _job(self) -> Future[Any]:
         job: Future[Any] = self._periodic
         return job

@@ -279,10 +279,10 @@ class PeriodicFuture(ScheduledFuture[None]):
         """On the loop: start the run that is owed, if any."""
         self._update(self._begin_lap)
         lap = self._plan.get().lap
-        if lap is not None and lap._waiting():
-            here.runner.run_now(lap)
-        elif lap is not None and lap.done():
-            self._after(lap)  # Ctrl-C cut its callback short
+        if lap is None or (lap._waiting() and here.runner.run_now(lap)):
+            return
+        if lap.done():
+            self._after(lap)  # Ctrl-C or a signal handler has stopped its callback
 
     def _begin_lap(self, plan: Plan) -> Plan | None:
         if plan.lap is not None:
@@ -309,9 +309,9 @@ class PeriodicFuture(ScheduledFuture[None]):
                     self._notify()
                 raise
 
-        def change(plan: Plan) -> Plan | None:
-            if plan.lap is not lap:  # a request that was cancelled, or a repeat
-                return plan._replace(extra=None) if plan.extra is lap else None
+        def change(plan: Plan) -> Plan:
+            if plan.lap is not lap:  # a cancelled request, or a repeat that must still act
+                return plan._replace(extra=None) if plan.extra is lap else plan
             ended = plan.ended or self.done()
             if ended or plan.paused or plan.moved or not lap._scheduled:
                 return plan._replace(lap=None, ended=ended)

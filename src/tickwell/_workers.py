@@ -14,6 +14,7 @@ from tickwell._copies import copy_of
 from tickwell._dispatch import nothing
 from tickwell._engine import Engine
 from tickwell._errors import log
+from tickwell._lap import Lap
 from tickwell._run import here
 from tickwell._runner import Runner
 from tickwell._task import Task
@@ -111,6 +112,8 @@ class Workers:
             ran = task is None or runner.run_now(task, word)
             if not ran and isinstance(task, Timer) and task._waiting():
                 self._engine.arm(task)  # it was moved while it waited for us
+            elif not ran and isinstance(task, Lap):
+                task._pass_over()
         finally:
             self._release(ticket)
 
