@@ -64,13 +64,15 @@ class Dispatch:
         target = self.default if run_on is None else self.target(run_on)
         return self.spawn is not None if target is None else hasattr(target, "_asyncio_loop")
 
+    def _held(self) -> dict[int, Task]:
+        return self.workers.held if self.workers else {}
+
     def away(self) -> list[Task]:
         """The jobs that are running off the loop, or waiting for a worker."""
-        held = self.workers.held if self.workers else {}
-        return [*copy_of(self.flights), *copy_of(held).values()]
+        return [*copy_of(self.flights), *copy_of(self._held()).values()]
 
     def busy(self) -> bool:
-        return bool(self.flights or (self.workers and self.workers.held))
+        return bool(self.flights or self._held())
 
     def holds_this_thread(self) -> bool:
         """Whether this thread is one that `busy` is waiting for."""
@@ -144,7 +146,7 @@ class Dispatch:
 
     def write_off(self, task: Task) -> None:
         """At exit: do not wait for this job, if a worker has it."""
-        held = self.workers.held if self.workers else {}
+        held = self._held()
         for ticket, holding in copy_of(held).items():
             if holding is task:
                 held.pop(ticket, None)
