@@ -6,6 +6,7 @@ blocks, so handing over a baton is enough.
 """
 
 import gc
+import itertools
 import os
 import sys
 import threading
@@ -111,3 +112,12 @@ def intrude(call, line, intruder):
     with tracing(on_line):
         call()
     return count >= line
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def lines_survived(attempt):
+    """Try line 1, 2 and so on, until `attempt` says that there is no such line."""
+    return sum(itertools.takewhile(bool, map(attempt, itertools.count(1))))

@@ -8,7 +8,7 @@ import weakref
 from contextlib import contextmanager, suppress
 
 import pytest
-from interleave import intrude, tracing
+from interleave import interrupt, intrude, lines_survived, tracing
 from support import KINDS, PATIENCE, interpreted_only, nothing, on_loop, running, until
 
 import tickwell
@@ -23,14 +23,6 @@ CALLS = {
     "cancel": lambda executor, timer: timer.cancel(),
     "shutdown": lambda executor, timer: executor.shutdown(wait=False),
 }
-
-
-def lines_survived(attempt):
-    return sum(itertools.takewhile(bool, map(attempt, itertools.count(1))))
-
-
-def interrupt(_):
-    raise KeyboardInterrupt
 
 
 def wait_for_a_job(executor):
@@ -64,7 +56,7 @@ def run_waiting_for_a_worker(fn):
     executor, release = tickwell.ScheduledExecutor(workers=1), threading.Event()
     executor.submit(release.wait, PATIENCE)
     job = executor.schedule_at_fixed_rate(60, fn, initial_delay=0)
-    executor.schedule(0, nothing, run_on="loop").result(PATIENCE)  # after the hand-over
+    on_loop(executor, nothing)  # after the hand-over
     yield executor, job, release.set
     release.set()
     wait_for_termination(executor)
@@ -96,9 +88,9 @@ def test_a_signal_handler_may_wait_for_the_run_behind_one_that_is_being_taken_ba
             if call == "cancel the run":
                 job.pause()
                 target = job.run_now()
-                executor.schedule(0, nothing, run_on="loop").result(PATIENCE)
+                on_loop(executor, nothing)
             behind = job.run_now()
-            executor.schedule(0, nothing, run_on="loop").result(PATIENCE)
+            on_loop(executor, nothing)
             return intrude(lambda: CALLS[call.split()[0]](executor, target), line, handler)
 
     assert lines_survived(attempt) > 5
@@ -126,7 +118,7 @@ def test_ctrl_c_while_an_extra_run_is_cancelled_does_not_stall_its_job():
         with run_waiting_for_a_worker(nothing) as (executor, _, release):
             job = executor.schedule_at_fixed_rate(60, ran.set)
             extra = job.run_now()
-            executor.schedule(0, nothing, run_on="loop").result(PATIENCE)
+            on_loop(executor, nothing)
             job.reschedule(0)
             with suppress(KeyboardInterrupt):
                 reached = intrude(extra.cancel, line, interrupt)

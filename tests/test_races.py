@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 import pytest
-from interleave import interleave, intrude, tracer, two_traced_threads
+from interleave import interleave, interrupt, intrude, lines_survived, tracer, two_traced_threads
 from support import PATIENCE, SECOND, Clock, Crank, interpreted_only, nothing, on_thread
 
 import tickwell
@@ -202,9 +202,6 @@ def test_a_signal_handler_on_any_line(target, call):
 @pytest.mark.parametrize("call", LOOP + CALLS[:5] + ENDINGS)
 @pytest.mark.parametrize("target", ["due", "later", "periodic"])
 def test_ctrl_c_on_any_line_leaves_it_usable(target, call):
-    def interrupt(frame):
-        raise KeyboardInterrupt
-
     for line in itertools.count(1):
         world = World(target)
         others = [world.executor.schedule(3 + i % 4 / 10**5, nothing) for i in range(6)]
@@ -246,7 +243,7 @@ def test_a_call_on_any_line_of_the_real_threads_way_to_sleep(call):
             threading.settrace(None)  # not sooner: a thread reads it after `start` has returned
             executor.shutdown()
 
-    assert sum(itertools.takewhile(bool, map(attempt, itertools.count(1)))) > 5
+    assert lines_survived(attempt) > 5
 
 
 def test_shutdown_on_any_line_of_a_submit_to_workers():
@@ -276,9 +273,6 @@ def test_shutdown_on_any_line_of_a_submit_to_workers():
 
 @pytest.mark.parametrize("times", [1, 2])
 def test_ctrl_c_on_any_line_of_a_periodic_run_counts_it_once_and_tells_of_the_end(times):
-    def interrupt(frame):
-        raise KeyboardInterrupt
-
     for line in itertools.count(1):
         virtual = tickwell.testing.VirtualExecutor(error_handler=lambda _: None)
         job = virtual.schedule_at_fixed_rate(1, nothing, initial_delay=0, times=times)
@@ -294,9 +288,6 @@ def test_ctrl_c_on_any_line_of_a_periodic_run_counts_it_once_and_tells_of_the_en
 
 
 def test_ctrl_c_on_any_line_of_a_debounced_call():
-    def interrupt(frame):
-        raise KeyboardInterrupt
-
     for line in itertools.count(1):
         virtual, ran = tickwell.testing.VirtualExecutor(), []
         debouncer = tickwell.Debouncer(virtual, 1, ran.append)
