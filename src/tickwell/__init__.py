@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from tickwell import prometheus as prometheus
     from tickwell import testing as testing
     from tickwell._abstract import AbstractEventExecutor
-    from tickwell._cron import cron_times
+    from tickwell._calendar.cron import cron_times
     from tickwell._debounce import Debouncer
     from tickwell._errors import (
         DeadlockError,
@@ -91,7 +91,7 @@ else:
         "ShutdownError": "_errors",
         "StopRepeating": "_errors",
         "blocking": "_shared",
-        "cron_times": "_cron",
+        "cron_times": "_calendar.cron",
         "current_run": "_run",
         "now_ns": "_time",
         "retry": "_retry",

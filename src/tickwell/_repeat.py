@@ -37,8 +37,8 @@ class Repeat(NamedTuple):
     def by_calendar(
         self, core: Timetable, expression: str, tz: str | tzinfo, claims: Any, catch_up: Duration
     ) -> PeriodicFuture:
-        from tickwell._claimed import claimer  # these bring in cronsim and zoneinfo
-        from tickwell._cron import Cron
+        from tickwell._calendar.claimed import claimer  # these bring in cronsim and zoneinfo
+        from tickwell._calendar.cron import Cron
 
         cron = Cron(expression, tz)
         catch_up_ns = nonnegative_ns(catch_up, "catch_up")

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from cronsim import CronSim
 
+from tickwell._calendar.crontab import read_expression, read_zone
 from tickwell._codes import ASAP, NEVER
-from tickwell._crontab import read_expression, read_zone
 from tickwell._time import to_datetime, to_wall_ns
 
 _SECOND_NS = 10**9
