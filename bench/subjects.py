@@ -3,9 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 
@@ -13,15 +13,31 @@ def job() -> None:
     pass
 
 
+def callback(future: object) -> None:
+    pass
+
+
 class Subject:
-    slow = False  # measured at a smaller count
+    # Attributes rather than methods, so that a workload times no wrapper of ours.
     executor: Any
-    later: Callable[..., Any]  # on the loop: arms a timer, and returns something to cancel
+    post: Callable[..., Any]  # from any thread: run a function on the loop
+    soon: Callable[..., Any]  # on the loop: run a function in the next pass
+    later: Callable[..., Any]  # on the loop: arm a timer, and return something to cancel
     later_from_thread: Callable[..., Any]
-    soon: Callable[..., Any]
+    every: Callable[..., Any]  # on the loop: start a fixed-rate job, which counts its `runs`
+    new_promise: Callable[[], Any]
 
     def on_loop(self, fn: Callable[..., Any], *args: Any) -> Any:
-        return fn(*args)
+        outcome: Future[Any] = Future()
+
+        def call() -> None:
+            try:
+                outcome.set_result(fn(*args))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self.post(call)
+        return outcome.result()
 
     def settle(self) -> None:
         """Return once the loop has made two more passes, and so done its housekeeping."""
@@ -33,35 +49,57 @@ class Subject:
 
 
 class Tickwell(Subject):
-    def __init__(self, executor: Any) -> None:
+    def __init__(self, executor: Any, **periodic_options: Any) -> None:
         self.executor = executor
+        self.post = self.soon = executor.execute
         self.later = self.later_from_thread = executor.schedule
-        self.soon = executor.execute
-
-    def on_loop(self, fn: Callable[..., Any], *args: Any) -> Any:
-        return self.executor.schedule(0, fn, *args, run_on="loop").result()
+        self.every = partial(executor.schedule_at_fixed_rate, **periodic_options)
+        self.new_promise = executor.new_promise
 
     def clock_origin(self) -> int:
         """A lower bound, within a fraction of a microsecond, so lateness is not understated."""
         return max(time.monotonic_ns() - self.executor.clock.now_ns() for _ in range(1000))
 
 
-class Asyncio(Subject):
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop = loop
-        self.later, self.soon = loop.call_later, loop.call_soon
-        threading.Thread(target=loop.run_forever, daemon=True).start()
+class Loop(Subject):
+    """An asyncio or uvloop loop, on a thread of its own."""
 
-    def on_loop(self, fn: Callable[..., Any], *args: Any) -> Any:
-        future: Future[Any] = Future()
-        self.loop.call_soon_threadsafe(lambda: future.set_result(fn(*args)))
-        return future.result()
+    def __init__(self, kind: str) -> None:
+        if kind == "uvloop":
+            import uvloop
 
-    def later_from_thread(self, delay: float, fn: Callable[[], None]) -> Any:
-        return Remote(self.loop, delay, fn)
+            self.loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
+        else:
+            self.loop = asyncio.new_event_loop()
+        self.post, self.soon = self.loop.call_soon_threadsafe, self.loop.call_soon
+        self.later = self.loop.call_later
+        self.later_from_thread = partial(RemoteTimer, self.loop)
+        self.every = partial(FixedRate, self.loop)
+        self.new_promise = self.loop.create_future
+        threading.Thread(target=self.loop.run_forever, daemon=True).start()
+
+    def run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
 
 
-class Remote:
+class Hosted(Tickwell):
+    """An AsyncioExecutor, called from its host's own callbacks, as its users would."""
+
+    def __init__(self, host: Loop) -> None:
+        from tickwell.aio import AsyncioExecutor
+
+        super().__init__(AsyncioExecutor(host.loop, slow_job=60))
+        self.post, self.soon, self.run = host.post, host.soon, host.run
+
+
+class Pool(Subject):
+    def __init__(self, threads: int) -> None:
+        self.executor = ThreadPoolExecutor(threads)
+        self.post = self.executor.submit
+        self.new_promise = Future
+
+
+class RemoteTimer:
     """A loop's timer, armed and cancelled from another thread."""
 
     __slots__ = ("handle", "loop")
@@ -80,72 +118,74 @@ class Remote:
         self.loop.call_soon_threadsafe(self._cancel)
 
 
-class Pool(Subject):
-    def __init__(self, threads: int) -> None:
-        self.executor = ThreadPoolExecutor(threads)
+class FixedRate:
+    """The least that a loop needs for a job that does not drift and can be cancelled."""
+
+    __slots__ = ("first", "fn", "handle", "loop", "period", "runs")
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        period: float,
+        fn: Callable[[], None],
+        initial_delay: float,
+        missed: str = "burst",  # the only policy that it has
+    ) -> None:
+        self.loop, self.period, self.fn, self.runs = loop, period, fn, 0
+        self.first = loop.time() + initial_delay
+        self.handle = loop.call_at(self.first, self._run)
+
+    def _run(self) -> None:
+        self.fn()
+        self.runs += 1
+        self.handle = self.loop.call_at(self.first + self.runs * self.period, self._run)
+
+    def cancel(self) -> None:
+        self.handle.cancel()
 
 
-class Timers(Subject):
-    slow = True
-
-    def later(self, delay: float, fn: Callable[[], None]) -> Any:
-        timer = threading.Timer(delay, fn)
-        timer.start()
-        return timer
-
-    later_from_thread = later
-
-
-class APScheduler(Subject):
-    slow = True
-
-    def __init__(self) -> None:
-        from apscheduler.job import Job
-        from apscheduler.schedulers.background import BackgroundScheduler
-
-        Job.cancel = Job.remove
-        self.scheduler = BackgroundScheduler(timezone=UTC)
-        self.scheduler.start()
-
-    def later(self, delay: float, fn: Callable[[], None]) -> Any:
-        when = datetime.now(UTC) + timedelta(seconds=delay)
-        return self.scheduler.add_job(fn, "date", run_date=when)
-
-    later_from_thread = later
-
-
-def new_loop(kind: str) -> asyncio.AbstractEventLoop:
-    if kind == "asyncio":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
+PEERS: dict[str, Callable[[], Subject]] = {
+    "asyncio": partial(Loop, "asyncio"),
+    "uvloop": partial(Loop, "uvloop"),
+    "pool": partial(Pool, 1),
+    "pool of 4": partial(Pool, 4),
+    "standard future": partial(Pool, 1),
+}
 
 
 def make(name: str) -> Subject:
     """`name` is a peer, or a form of tickwell with an optional variant, as in compiled+spin."""
-    peers: dict[str, Callable[[], Subject]] = {
-        "asyncio": lambda: Asyncio(new_loop(name)),
-        "uvloop": lambda: Asyncio(new_loop(name)),
-        "ThreadPoolExecutor(1)": lambda: Pool(1),
-        "ThreadPoolExecutor(4)": lambda: Pool(4),
-        "threading.Timer": Timers,
-        "APScheduler": APScheduler,
-    }
-    if name in peers:
-        return peers[name]()
+    if name in PEERS:
+        return PEERS[name]()
 
     import tickwell
 
     form, _, variant = name.partition("+")
     assert (form == "compiled") == tickwell.COMPILED, f"the {form} form did not load"
-    if variant in ("asyncio", "uvloop"):
-        host = Asyncio(new_loop(variant))
-        guest = Tickwell(tickwell.aio.AsyncioExecutor(host.loop))
-        guest.on_loop = host.on_loop  # from the host's own callbacks, as its users would
-        return guest
-    options: Any = {"spin": {"spin": 0.0002}, "workers": {"workers": 4}}.get(variant, {})
-    executor = tickwell.ScheduledExecutor(slow_job=60, **options)
-    if variant == "prometheus":
-        tickwell.prometheus.instrument(executor)
-    return Tickwell(executor)
+    threaded = partial(tickwell.ScheduledExecutor, slow_job=60)
+    match variant:
+        case "":
+            return Tickwell(threaded())
+        case "spin":
+            return Tickwell(threaded(spin=0.0002))
+        case "slack":
+            return Tickwell(threaded(slack=0.001))
+        case "workers":
+            return Tickwell(threaded(workers=4))
+        case "timeout":
+            return Tickwell(threaded(), timeout=30)
+        case "scope":
+            return Tickwell(tickwell.Scope("bench", parent=threaded()))
+        case "asyncio" | "uvloop":
+            return Hosted(Loop(variant))
+        case "subclass":
+            from polling import PollingExecutor
+
+            return Tickwell(PollingExecutor())
+        case "prometheus":
+            from tickwell.prometheus import instrument
+
+            subject = Tickwell(threaded())
+            instrument(subject.executor)
+            return subject
+    raise ValueError(f"there is no variant {variant!r}")
