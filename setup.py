@@ -9,6 +9,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 PACKAGE = Path("src/tickwell")
+NATIVE = PACKAGE / "_util" / "native.h"
 FORM = os.environ.get("TICKWELL_BUILD", "").strip().lower()
 if FORM not in ("", "pure", "compiled"):
     raise SystemExit(
@@ -33,14 +34,14 @@ class AllOrNothing(build_ext):
 def extensions() -> list[Extension]:
     modules = [
         Extension(
-            f"tickwell.{pxd.stem}",
+            ".".join(pxd.with_suffix("").relative_to("src").parts),
             [pxd.with_suffix(".py").as_posix()],
-            include_dirs=[PACKAGE.as_posix()],
-            depends=[(PACKAGE / "_native.h").as_posix()],
-            extra_compile_args=[] if os.name == "nt" else ["-O3", "-g0"],
+            include_dirs=[NATIVE.parent.as_posix()],
+            depends=[NATIVE.as_posix()],
+            extra_compile_args=[] if os.name == "nt" else ["-O2", "-g0"],
         )
-        for pxd in sorted(PACKAGE.glob("*.pxd"))
-        if pxd.stem != "_native"  # inlined into the others
+        for pxd in sorted(PACKAGE.rglob("*.pxd"))
+        if pxd.stem != "native"  # It is inlined into the others.
     ]
     return cythonize(
         modules,
@@ -52,6 +53,7 @@ def extensions() -> list[Extension]:
             "auto_pickle": False,
             "boundscheck": False,  # so the compiled modules use no negative index
             "wraparound": False,
+            "nonecheck": True,  # so that an object made without its fields raises
             "freethreading_compatible": True,
         },
     )

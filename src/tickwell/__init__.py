@@ -2,40 +2,13 @@
 
 from importlib import import_module as _import_module
 
-from tickwell import _atomic, _process  # noqa: F401  # the latter hooks exit and fork
+from tickwell._util import form as _form
+from tickwell._util import process as _process  # noqa: F401  # It hooks exit and fork.
 
-COMPILED: bool = not _atomic.__file__.endswith((".py", ".pyc"))
+__version__ = "0.2.0"
+
+COMPILED: bool = _form.choose()
 """Whether the compiled form loaded, rather than the interpreted one."""
-
-__all__ = [
-    "COMPILED",
-    "AbstractEventExecutor",
-    "AbstractScheduledEventExecutor",
-    "Clock",
-    "DeadlockError",
-    "Debouncer",
-    "Future",
-    "ManualExecutor",
-    "PeriodicFuture",
-    "Promise",
-    "QueueFullError",
-    "RejectedError",
-    "Run",
-    "ScheduledExecutor",
-    "ScheduledExecutorGroup",
-    "ScheduledFuture",
-    "ScheduledTask",
-    "Scheduler",
-    "ShutdownError",
-    "StopRepeating",
-    "blocking",
-    "cron_times",
-    "current_run",
-    "now_ns",
-    "retry",
-    "shared",
-    "with_timeout",
-]
 
 # Each name loads on first use, so a library that may never schedule anything pays little.
 TYPE_CHECKING = False
@@ -45,59 +18,70 @@ if TYPE_CHECKING:
     from tickwell import otel as otel
     from tickwell import prometheus as prometheus
     from tickwell import testing as testing
-    from tickwell._abstract import AbstractEventExecutor
-    from tickwell._calendar.cron import cron_times
-    from tickwell._debounce import Debouncer
-    from tickwell._errors import (
-        DeadlockError,
-        QueueFullError,
-        RejectedError,
-        ShutdownError,
-        StopRepeating,
+    from tickwell._calendar.cron import cron_times as cron_times
+    from tickwell._executors.abstract import AbstractEventExecutor as AbstractEventExecutor
+    from tickwell._executors.abstract import (
+        AbstractScheduledEventExecutor as AbstractScheduledEventExecutor,
     )
-    from tickwell._future import Future
-    from tickwell._group import ScheduledExecutorGroup
-    from tickwell._manual import ManualExecutor
-    from tickwell._periodic import PeriodicFuture
-    from tickwell._promise import Promise
-    from tickwell._protocols import Clock, Scheduler
-    from tickwell._retry import retry
-    from tickwell._run import Run, current_run
-    from tickwell._scheduled import AbstractScheduledEventExecutor, ScheduledTask
-    from tickwell._shared import blocking, shared
-    from tickwell._threaded import ScheduledExecutor
-    from tickwell._time import now_ns
-    from tickwell._timeout import with_timeout
-    from tickwell._timer import ScheduledFuture
+    from tickwell._executors.group import ScheduledExecutorGroup as ScheduledExecutorGroup
+    from tickwell._executors.manual import ManualExecutor as ManualExecutor
+    from tickwell._executors.polling import ScheduledTask as ScheduledTask
+    from tickwell._executors.protocols import Scheduler as Scheduler
+    from tickwell._executors.scope import Scope as Scope
+    from tickwell._executors.shared import blocking as blocking
+    from tickwell._executors.shared import shared as shared
+    from tickwell._executors.signals import wait_for_signal as wait_for_signal
+    from tickwell._executors.threaded import ScheduledExecutor as ScheduledExecutor
+    from tickwell._futures.future import Future as Future
+    from tickwell._futures.promise import Promise as Promise
+    from tickwell._futures.run import Run as Run
+    from tickwell._futures.run import current_run as current_run
+    from tickwell._helpers.debounce import Debouncer as Debouncer
+    from tickwell._helpers.retry import retry as retry
+    from tickwell._helpers.timeout import with_timeout as with_timeout
+    from tickwell._jobs.periodic_future import PeriodicFuture as PeriodicFuture
+    from tickwell._jobs.retry import Retry as Retry
+    from tickwell._jobs.timer import ScheduledFuture as ScheduledFuture
+    from tickwell._util.durations import Clock as Clock
+    from tickwell._util.durations import now_ns as now_ns
+    from tickwell._util.errors import DeadlockError as DeadlockError
+    from tickwell._util.errors import QueueFullError as QueueFullError
+    from tickwell._util.errors import RejectedError as RejectedError
+    from tickwell._util.errors import ShutdownError as ShutdownError
+    from tickwell._util.errors import StopRepeating as StopRepeating
 else:
     _HOMES = {
-        "AbstractEventExecutor": "_abstract",
-        "AbstractScheduledEventExecutor": "_scheduled",
-        "Clock": "_protocols",
-        "DeadlockError": "_errors",
-        "Debouncer": "_debounce",
-        "Future": "_future",
-        "ManualExecutor": "_manual",
-        "PeriodicFuture": "_periodic",
-        "Promise": "_promise",
-        "QueueFullError": "_errors",
-        "RejectedError": "_errors",
-        "Run": "_run",
-        "ScheduledExecutor": "_threaded",
-        "ScheduledExecutorGroup": "_group",
-        "ScheduledFuture": "_timer",
-        "ScheduledTask": "_scheduled",
-        "Scheduler": "_protocols",
-        "ShutdownError": "_errors",
-        "StopRepeating": "_errors",
-        "blocking": "_shared",
+        "AbstractEventExecutor": "_executors.abstract",
+        "AbstractScheduledEventExecutor": "_executors.abstract",
+        "Clock": "_util.durations",
+        "DeadlockError": "_util.errors",
+        "Debouncer": "_helpers.debounce",
+        "Future": "_futures.future",
+        "ManualExecutor": "_executors.manual",
+        "PeriodicFuture": "_jobs.periodic_future",
+        "Promise": "_futures.promise",
+        "QueueFullError": "_util.errors",
+        "RejectedError": "_util.errors",
+        "Retry": "_jobs.retry",
+        "Run": "_futures.run",
+        "ScheduledExecutor": "_executors.threaded",
+        "ScheduledExecutorGroup": "_executors.group",
+        "ScheduledFuture": "_jobs.timer",
+        "ScheduledTask": "_executors.polling",
+        "Scheduler": "_executors.protocols",
+        "Scope": "_executors.scope",
+        "ShutdownError": "_util.errors",
+        "StopRepeating": "_util.errors",
+        "blocking": "_executors.shared",
         "cron_times": "_calendar.cron",
-        "current_run": "_run",
-        "now_ns": "_time",
-        "retry": "_retry",
-        "shared": "_shared",
-        "with_timeout": "_timeout",
+        "current_run": "_futures.run",
+        "now_ns": "_util.durations",
+        "retry": "_helpers.retry",
+        "shared": "_executors.shared",
+        "wait_for_signal": "_executors.signals",
+        "with_timeout": "_helpers.timeout",
     }
+    __all__ = ["COMPILED", *_HOMES]
 
     def __getattr__(name: str) -> object:
         if name in ("aio", "claims", "otel", "prometheus", "testing"):

@@ -1,21 +1,27 @@
 """The executor that lives on an asyncio or uvloop event loop."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextvars import Context
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, TypeVarTuple, Unpack, overload
 
-from tickwell._advice import LONG_WAIT_S, warn_long_wait, warn_still_running
-from tickwell._dispatch import RunOn
-from tickwell._errors import log
-from tickwell._future import Future
-from tickwell._loop_guest import LoopGuest
-from tickwell._managed import ManagedExecutor
-from tickwell._monitor import Observer
-from tickwell._run import current_run
-from tickwell._time import Duration
-from tickwell._timer import ScheduledFuture
+from tickwell._executors.aio_driver import AsyncioDriver
+from tickwell._executors.base import BaseExecutor
+from tickwell._futures.future import Future
+from tickwell._futures.run import current_run
+from tickwell._jobs.timer import ScheduledFuture
+from tickwell._loop.advice import LONG_WAIT_S, warn_long_wait, warn_still_running
+from tickwell._loop.driver import LoopOptions
+from tickwell._loop.reporter import Observer
+from tickwell._util.checks import checked_name
+from tickwell._util.durations import Clock, Duration
+from tickwell._util.errors import log, quote
+from tickwell._util.public import public
+
+if TYPE_CHECKING:
+    from tickwell._executors.protocols import OurJobOptions
 
 __all__ = ["AsyncioExecutor"]
 
@@ -24,16 +30,20 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
-class AsyncioExecutor(ManagedExecutor):
+@public("tickwell.aio")
+class AsyncioExecutor(BaseExecutor):
     """Runs jobs on `loop`, by default the running one. `async def` jobs become tasks.
 
-    The other options are those of `ScheduledExecutor`.
+    `name` labels its metrics, and `clock` is for tests: see `testing.LoopClock`. The other options
+    are those of `ScheduledExecutor`.
     """
 
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop | None = None,
         *,
+        name: str | None = None,
+        clock: Clock | None = None,
         error_handler: Observer | None = None,
         max_pending: int | None = None,
         slow_job: Duration | None = 1.0,
@@ -44,18 +54,17 @@ class AsyncioExecutor(ManagedExecutor):
                 "no event loop is running: make the AsyncioExecutor in a coroutine, or pass a loop"
             )
         if not isinstance(loop, asyncio.AbstractEventLoop):
-            raise TypeError(f"loop must be an asyncio event loop, not {loop!r:.60}")
-        super().__init__(None, error_handler, max_pending, slow_job)
+            raise TypeError(f"loop must be an asyncio event loop, not {quote(loop)}")
+        if name is not None:
+            self._name = checked_name(name)
         self._asyncio_loop = loop
-        guest, engine = LoopGuest(self._lifecycle, loop), self._core
-        engine.wake, engine.wait, engine.ask_in_loop = guest.wake, guest.wait, guest.in_loop
-        engine.dispatch.spawn = guest.spawn
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """As on `ScheduledExecutor`, but it waits only for a loop that runs on another thread."""
-        super().shutdown(wait and self._asyncio_loop.is_running(), cancel_futures=cancel_futures)
+        options = LoopOptions(error_handler, max_pending, slow_job)
+        super().__init__(clock, AsyncioDriver(loop), None, options)
 
     def _join(self) -> None:
+        """It waits only for a loop that runs on another thread."""
+        if self._asyncio_loop.is_running():
+            warn_long_wait(self._event_loop)
         while self._asyncio_loop.is_running() and not self.termination_future._block(10**8):
             pass
 
@@ -68,13 +77,12 @@ class AsyncioExecutor(ManagedExecutor):
         return self
 
     async def __aexit__(self, exc_type: object, *_: object) -> None:
-        self._leave_block(failed=exc_type is not None)
         self.shutdown(wait=False, cancel_futures=exc_type is not None)
-        run = current_run()
-        if run is not None and run.future._owner is self._core:
-            return  # it would wait for itself
-        warn_long_wait(self._core)
-        advice = asyncio.get_running_loop().call_later(LONG_WAIT_S, warn_still_running, self._core)
+        run, loop = current_run(), self._event_loop
+        if run is not None and run.future._owner.loop is loop:
+            return  # It would wait for itself.
+        warn_long_wait(loop)
+        advice = asyncio.get_running_loop().call_later(LONG_WAIT_S, warn_still_running, loop)
         try:
             await self.termination_future
         except asyncio.CancelledError:
@@ -83,7 +91,7 @@ class AsyncioExecutor(ManagedExecutor):
         finally:
             advice.cancel()
 
-    if TYPE_CHECKING:  # here a coroutine's result is the future's
+    if TYPE_CHECKING:  # Here a coroutine's result is the future's.
 
         @overload
         def submit(
@@ -100,9 +108,7 @@ class AsyncioExecutor(ManagedExecutor):
             fn: Callable[[Unpack[Ts]], Coroutine[Any, Any, T]],
             /,
             *args: Unpack[Ts],
-            name: str | None = None,
-            run_on: RunOn = None,
-            context: Context | None = None,
+            **job: Unpack[OurJobOptions],
         ) -> ScheduledFuture[T]: ...
         @overload
         def schedule(
@@ -111,9 +117,7 @@ class AsyncioExecutor(ManagedExecutor):
             fn: Callable[[Unpack[Ts]], T],
             /,
             *args: Unpack[Ts],
-            name: str | None = None,
-            run_on: RunOn = None,
-            context: Context | None = None,
+            **job: Unpack[OurJobOptions],
         ) -> ScheduledFuture[T]: ...
         def schedule(self, *args: Any, **job: Any) -> Any: ...  # type: ignore[misc]
 
@@ -124,9 +128,7 @@ class AsyncioExecutor(ManagedExecutor):
             fn: Callable[[Unpack[Ts]], Coroutine[Any, Any, T]],
             /,
             *args: Unpack[Ts],
-            name: str | None = None,
-            run_on: RunOn = None,
-            context: Context | None = None,
+            **job: Unpack[OurJobOptions],
         ) -> ScheduledFuture[T]: ...
         @overload
         def schedule_at_ns(
@@ -135,9 +137,7 @@ class AsyncioExecutor(ManagedExecutor):
             fn: Callable[[Unpack[Ts]], T],
             /,
             *args: Unpack[Ts],
-            name: str | None = None,
-            run_on: RunOn = None,
-            context: Context | None = None,
+            **job: Unpack[OurJobOptions],
         ) -> ScheduledFuture[T]: ...
         def schedule_at_ns(self, *args: Any, **job: Any) -> Any: ...  # type: ignore[misc]
 
@@ -148,9 +148,7 @@ class AsyncioExecutor(ManagedExecutor):
             fn: Callable[[Unpack[Ts]], Coroutine[Any, Any, T]],
             /,
             *args: Unpack[Ts],
-            name: str | None = None,
-            run_on: RunOn = None,
-            context: Context | None = None,
+            **job: Unpack[OurJobOptions],
         ) -> ScheduledFuture[T]: ...
         @overload
         def schedule_at(
@@ -159,8 +157,6 @@ class AsyncioExecutor(ManagedExecutor):
             fn: Callable[[Unpack[Ts]], T],
             /,
             *args: Unpack[Ts],
-            name: str | None = None,
-            run_on: RunOn = None,
-            context: Context | None = None,
+            **job: Unpack[OurJobOptions],
         ) -> ScheduledFuture[T]: ...
         def schedule_at(self, *args: Any, **job: Any) -> Any: ...  # type: ignore[misc]

@@ -4,10 +4,10 @@ import weakref
 from collections.abc import Iterator
 from functools import partial
 
-from tickwell._errors import missing_extra
-from tickwell._export import BUCKETS, Watched, measure
-from tickwell._protocols import Scheduler
-from tickwell._run import Run
+from tickwell._executors.protocols import Scheduler
+from tickwell._futures.run import Run
+from tickwell._helpers.metrics import BUCKETS, Watched, measure
+from tickwell._util.errors import missing_extra
 
 try:
     from opentelemetry.metrics import MeterProvider, Observation, get_meter_provider

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
-from tickwell._errors import missing_extra
-from tickwell._export import BUCKETS, Watched, measure
-from tickwell._protocols import Scheduler
-from tickwell._run import Run
+from tickwell._executors.protocols import Scheduler
+from tickwell._futures.run import Run
+from tickwell._helpers.metrics import BUCKETS, Watched, measure
+from tickwell._util.errors import missing_extra
 
 try:
     from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from cronsim import CronSim
 
 from tickwell._calendar.crontab import read_expression, read_zone
-from tickwell._codes import ASAP, NEVER
-from tickwell._time import to_datetime, to_wall_ns
+from tickwell._util.durations import to_datetime, to_wall_ns
+from tickwell._util.states import ASAP, NEVER
 
 _SECOND_NS = 10**9
 _MOST_COUNTED = 100_000  # missed slots: counting more would hold up the loop

@@ -5,7 +5,7 @@ A slot can be claimed only if it is later than that one, so a store never grows 
 
 from datetime import datetime
 
-from tickwell._time import to_datetime, to_wall_ns
+from tickwell._util.durations import to_datetime, to_wall_ns
 
 FORMAT = 1
 TIMEOUT_S = 5

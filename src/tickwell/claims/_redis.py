@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 
-from tickwell._errors import missing_extra
+from tickwell._util.errors import missing_extra
 from tickwell.claims._record import (
     FORMAT,
     TIMEOUT_S,

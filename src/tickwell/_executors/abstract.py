@@ -1,0 +1,119 @@
+"""The two base classes for an executor whose loop the subclass supplies."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any, TypeVarTuple, Unpack
+
+from tickwell._executors.methods import Scheduling
+from tickwell._executors.polling import Polling
+from tickwell._executors.scheduling import Submitting
+from tickwell._loop.base_loop import BaseLoop
+from tickwell._loop.driver import Driver, LoopOptions
+from tickwell._util.durations import SYSTEM_CLOCK, Clock
+from tickwell._util.errors import quote
+from tickwell._util.public import public
+
+Ts = TypeVarTuple("Ts")
+
+
+class OnFirstUse:
+    """An attribute that is made when it is first read. Of racing first users, one wins."""
+
+    def __init__(self, make: Callable[[Any], object]) -> None:
+        self._make = make
+
+    def __set_name__(self, cls: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, cls: object = None) -> Any:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self._name, self._make(instance))
+
+
+def set_by_init() -> Any:
+    """For an attribute that is missing only if a subclass has skipped our `__init__`."""
+    return OnFirstUse(_skipped_init)
+
+
+def _skipped_init(instance: object) -> None:
+    raise TypeError(
+        f"this {type(instance).__name__} was never set up: its __init__ must call "
+        "super().__init__(...) before anything else"
+    )
+
+
+class SubclassDriver(Driver):
+    binds_thread = False
+
+    def __init__(self, executor: AbstractEventExecutor) -> None:
+        self._executor = executor
+
+    def in_loop(self, loop: object) -> bool:
+        return self._executor.in_event_loop()
+
+    def execute(self, fn: Callable[..., object], *args: Any) -> None:
+        self._executor.execute(fn, *args)
+
+
+def _new_loop(executor: AbstractEventExecutor) -> object:
+    clock = getattr(executor, "_clock", SYSTEM_CLOCK)
+    return BaseLoop(clock, SubclassDriver(executor), None, LoopOptions()).owner
+
+
+@public()
+class AbstractEventExecutor(Submitting, Executor, ABC):
+    """Supply `execute` and `in_event_loop`, and get `submit`, `map` and `new_promise`."""
+
+    _job_owner = OnFirstUse(_new_loop)  # So a subclass need not call `__init__`.
+
+    @abstractmethod
+    def execute(self, fn: Callable[[Unpack[Ts]], object], /, *args: Unpack[Ts]) -> None:
+        """Call `fn(*args)` on the loop thread, soon and in order. Safe from any thread."""
+
+    @abstractmethod
+    def in_event_loop(self) -> bool:
+        """Whether this is the loop thread."""
+
+    def _cannot_schedule(self, *args: Any, **kwargs: Any) -> Any:
+        """Not available here."""
+        raise NotImplementedError(
+            f"{type(self).__name__} keeps no timers: derive it from AbstractScheduledEventExecutor"
+        )
+
+    if TYPE_CHECKING:
+        schedule: Callable[..., Any]
+        schedule_at_ns: Callable[..., Any]
+        schedule_at: Callable[..., Any]
+        schedule_at_fixed_rate: Callable[..., Any]
+        schedule_with_fixed_delay: Callable[..., Any]
+        schedule_cron: Callable[..., Any]
+    else:
+        schedule = schedule_at_ns = schedule_at = schedule_cron = _cannot_schedule
+        schedule_at_fixed_rate = schedule_with_fixed_delay = _cannot_schedule
+
+
+@public()
+class AbstractScheduledEventExecutor(Scheduling, Polling, AbstractEventExecutor):
+    """Adds a deadline queue. The subclass's loop polls it, and decides how to sleep."""
+
+    _clock = SYSTEM_CLOCK
+
+    def __init__(self, clock: Clock | None = None) -> None:
+        if clock is None:
+            return
+        if not (hasattr(clock, "now_ns") and hasattr(clock, "wall_ns")):
+            raise TypeError(
+                f"clock must have the methods now_ns() and wall_ns(), unlike {quote(clock)}"
+            )
+        if not isinstance(clock.now_ns(), int):
+            raise TypeError("clock.now_ns() must return whole nanoseconds, as an int")
+        self._clock = clock  # type: ignore[assignment]
+
+    @property
+    def clock(self) -> Clock:
+        """The clock that deadlines are on."""
+        return self._clock

@@ -1,0 +1,121 @@
+"""Drives our loop from an asyncio loop, with one armed loop timer."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import threading
+from asyncio import _get_running_loop
+from collections.abc import Coroutine
+from contextvars import Context
+from typing import Any
+
+from tickwell._futures.future import Future, deadlock
+from tickwell._jobs.task import Task
+from tickwell._loop.base_loop import WALL_CHECK_NS
+from tickwell._loop.driver import Driver
+from tickwell._loop.event_loop import EventLoop
+from tickwell._placement.coroutines import CoroutineRun
+from tickwell._util.clock import later, system_now
+from tickwell._util.states import NEVER, PERIODIC, SHUTDOWN
+
+_DAY_MS = 86_400_000
+_LOOK_AGAIN_NS = 5 * 10**8  # A loop does not announce that it has closed.
+
+
+class AsyncioDriver(Driver):
+    binds_thread = False
+    awaits = True
+
+    def __init__(self, host: asyncio.AbstractEventLoop) -> None:
+        self._host = host
+        self._context = Context()  # So that the loop's handles hold nobody's variables.
+        self._timer: asyncio.Handle | None = None
+        self._timer_is_for = NEVER
+        self._hook: object = self  # See `in_loop`.
+        self._last_thread = threading.get_ident() if _get_running_loop() is host else 0
+        self._closing = threading.Lock()  # It is held by the thread that found the host closed.
+        self._closing_thread = 0
+
+    def in_loop(self, loop: Any) -> bool:
+        # Asking for the running loop costs a system call on Python 3.11. A loop puts a hook of its
+        # own on its thread for as long as it runs there, which is cheaper to look for.
+        hook = sys.get_asyncgen_hooks()[0]
+        if hook is self._hook:
+            return True
+        if _get_running_loop() is self._host:
+            if getattr(hook, "__self__", None) is self._host:
+                self._hook = hook
+            return True
+        if self._host.is_closed() and self._closing.acquire(blocking=False):
+            self._on_loop_closed(loop)
+        elif self._closing.locked():
+            loop.raise_state(SHUTDOWN)  # The other thread may not have got that far.
+        return self._closing_thread == threading.get_ident()
+
+    def wake(self, loop: EventLoop) -> None:
+        sleep, host = loop.sleeps, self._host
+        here = sys.get_asyncgen_hooks()[0] is self._hook and asyncio.current_task(host) is not None
+        try:  # A signal handler runs on the loop's thread too, but in no task while that sleeps.
+            soon = host.call_soon if here else host.call_soon_threadsafe
+            soon(self._turn, loop, context=self._context)
+        except RuntimeError:
+            self.in_loop(loop)  # It has closed.
+        loop.woken_from = sleep
+
+    def spawn(
+        self, job: Task, coroutine: Coroutine[Any, Any, Any], context: Context, started: int
+    ) -> None:
+        CoroutineRun(self._host, job, coroutine, context, started)
+        if job._flags & PERIODIC:
+            job._owner.loop.reporter.watch(job)  # type: ignore[attr-defined]
+
+    def wait(self, loop: Any, future: Future[Any], timeout_ns: int) -> bool:
+        self.in_loop(loop)
+        stopped_here = self._last_thread == threading.get_ident() and not self._host.is_running()
+        if stopped_here and timeout_ns and not future.done():
+            raise deadlock(future)
+        deadline = later(system_now(), timeout_ns)
+        while not future._block(min(timeout_ns, _LOOK_AGAIN_NS)):
+            if (timeout_ns := deadline - system_now()) <= 0:
+                return False
+        return True
+
+    def _on_timer(self, loop: EventLoop) -> None:
+        self._timer, self._timer_is_for = None, NEVER
+        self._turn(loop)
+
+    def _turn(self, loop: EventLoop) -> None:
+        self._last_thread = threading.get_ident()
+        try:
+            loop.run_once(True)
+        finally:
+            self._arm(loop, loop.plan_sleep(False, WALL_CHECK_NS))
+
+    def _arm(self, loop: EventLoop, sleep_ns: int) -> None:
+        if sleep_ns == 0:
+            self._host.call_soon(self._turn, loop, context=self._context)
+            return
+        if sleep_ns != NEVER and self._timer is not None and self._timer_is_for == loop.wake_at:
+            return
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        if sleep_ns != NEVER:
+            # It is rounded up: uvloop rounds to the nearest millisecond, and 0 would spin.
+            seconds = min(-(-sleep_ns // 1_000_000), _DAY_MS) / 1000
+            self._timer = self._host.call_later(
+                seconds, self._on_timer, loop, context=self._context
+            )
+            self._timer_is_for = loop.wake_at
+
+    def _on_loop_closed(self, loop: EventLoop) -> None:
+        """Stand in for the host, cancel everything, and terminate."""
+        try:
+            self._closing_thread = threading.get_ident()
+            loop.shutdown.request(cancel_futures=True)
+            for run in list(loop.in_flight):
+                run.on_loop_closed()
+            loop.drain()
+        finally:
+            self._closing_thread = 0

@@ -1,0 +1,154 @@
+"""What the shipped executors share: a loop, its shutdown, and ways to watch it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
+
+from tickwell._executors.abstract import AbstractScheduledEventExecutor, set_by_init
+from tickwell._executors.scheduling import Executing
+from tickwell._futures.future import Future
+from tickwell._jobs.placement import Placement
+from tickwell._jobs.timer import ScheduledFuture
+from tickwell._loop import advice
+from tickwell._loop.driver import Driver, LoopOptions
+from tickwell._loop.event_loop import EventLoop
+from tickwell._loop.reporter import Observer
+from tickwell._placement.external import HasLoops
+from tickwell._util.checks import check_callback
+from tickwell._util.durations import Clock, Duration, nonnegative_ns
+from tickwell._util.public import public, refuse_copy
+from tickwell._util.states import SHUTTING_DOWN
+
+
+class Stats(NamedTuple):
+    """What `stats()` returns."""
+
+    pending: int  #: unfinished jobs
+    completed: int  #: good runs
+    failed: int  #: failed runs
+    cancelled: int  #: cancelled jobs
+    rejected: int  #: refused calls
+
+
+class Uncopyable:
+    """A shallow copy is another handle on the same loop. Nothing else can be made of it."""
+
+    __slots__ = ()
+    __reduce_ex__ = refuse_copy
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+
+@public()
+class BaseExecutor(Executing, HasLoops, Uncopyable, AbstractScheduledEventExecutor):
+    """The loop never refers back to its executor, so that dropping one can end it."""
+
+    _job_owner = set_by_init()
+
+    def __init__(
+        self, clock: Clock | None, driver: Driver, placement: Placement | None, options: LoopOptions
+    ) -> None:
+        super().__init__(clock)
+        self._job_owner = EventLoop(self.clock, driver, placement, options).owner
+
+    @property
+    def _event_loop(self) -> EventLoop:
+        loop: EventLoop = self._job_owner.loop
+        loop.in_loop()  # It notices a host loop that has closed.
+        return loop
+
+    def _loops(self) -> list[EventLoop]:
+        return [self._event_loop]
+
+    def in_event_loop(self) -> bool:
+        """Whether this is the loop thread."""
+        return self._job_owner.loop.in_loop()  # type: ignore[no-any-return]
+
+    # Shutdown.
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuse new work, cancel periodic jobs, and let one-shots run when they are due.
+
+        `cancel_futures=True` cancels all that has not started.
+        """
+        self._event_loop.shutdown.request(cancel_futures)
+        if wait and not self.termination_future._needs_this_thread():
+            self._join()
+
+    def _join(self) -> None:
+        advice.warn_long_wait(self._event_loop)
+        if not self.await_termination(advice.LONG_WAIT_S):
+            advice.warn_still_running(self._event_loop)
+            self.await_termination()
+
+    def shutdown_gracefully(
+        self, quiet_period: Duration = 0, timeout: Duration = 15
+    ) -> Future[None]:
+        """Cancel timers, and run tasks until none has come for `quiet_period`. Does not block.
+
+        After `timeout`, all that has not started is cancelled.
+        """
+        self._event_loop.shutdown.request_gracefully(
+            nonnegative_ns(quiet_period, "quiet_period"), nonnegative_ns(timeout, "timeout")
+        )
+        return self.termination_future
+
+    def __exit__(self, exc_type: object, *_: object) -> None:
+        if exc_type is None:
+            advice.warn_never_ran(self._event_loop, "leaving the `with` block")
+        self.shutdown(cancel_futures=exc_type is not None)
+
+    @property
+    def termination_future(self) -> Future[None]:
+        """Done once the executor has terminated. It cannot be cancelled."""
+        return self._event_loop.shutdown.termination
+
+    def is_shutting_down(self) -> bool:
+        """Whether any kind of shutdown has been asked for."""
+        return self._event_loop.state() >= SHUTTING_DOWN
+
+    def is_shutdown(self) -> bool:
+        """Whether new work is refused."""
+        return self._event_loop.shutdown.is_shutdown()
+
+    def is_terminated(self) -> bool:
+        """Whether the last job, hook and listener have run."""
+        return self.termination_future.done()
+
+    def await_termination(self, timeout: Duration | None = None) -> bool:
+        """Wait for termination. Returns False if time ran out."""
+        return self.termination_future._done_within(timeout)
+
+    def add_shutdown_hook(self, fn: Callable[[], object]) -> None:
+        """Call `fn()` on the loop, after the last job and before termination."""
+        check_callback(fn, "add_shutdown_hook(fn)")
+        self._event_loop.shutdown.add_hook(fn)
+
+    # Watching.
+
+    def stats(self) -> Stats:
+        """The counts so far. Safe from any thread."""
+        return Stats(*self._event_loop.counts())
+
+    def timers(self) -> list[ScheduledFuture[Any]]:
+        """The futures of the waiting timers, in deadline order. Safe from any thread."""
+        return advice.waiting_timers(self._event_loop)
+
+    def jobs(self) -> list[ScheduledFuture[Any]]:
+        """The futures of all unfinished timers and periodic jobs: waiting, running or paused."""
+        return advice.unfinished_timers(self._event_loop.jobs())
+
+    def add_observer(self, fn: Observer) -> None:
+        """Call `fn(run)` on the loop thread after every run."""
+        check_callback(fn, "add_observer(fn)")
+        self._event_loop.observers.append(fn)
+
+    def remove_observer(self, fn: Observer) -> None:
+        """Undo one `add_observer(fn)`."""
+        with suppress(ValueError):
+            self._event_loop.observers.remove(fn)

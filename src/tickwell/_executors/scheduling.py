@@ -1,0 +1,109 @@
+"""The methods that every scheduler has, and that are called too often to be interpreted.
+
+A scheduler only has to say, in `_job_owner`, which loop its next job is for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import Context
+from functools import partial
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, Unpack
+
+from tickwell._executors.job_options import equip, placed, supervised
+from tickwell._futures import promise
+from tickwell._futures.future import Future
+from tickwell._futures.owner import Owner
+from tickwell._futures.promise import Promise
+from tickwell._jobs import task, timer
+from tickwell._jobs.retry import Retry
+from tickwell._jobs.task import Task, TaskFuture
+from tickwell._jobs.timer import ScheduledFuture
+from tickwell._placement.external import RunOn
+from tickwell._util import clock, native
+from tickwell._util.checks import not_callable
+from tickwell._util.durations import Duration
+from tickwell._util.states import ASAP, EXECUTED, ON_LOOP, SUBMITTED
+
+P = ParamSpec("P")
+T = TypeVar("T")
+K = TypeVar("K", bound=Task)
+Ts = TypeVarTuple("Ts")
+
+# Compiled, these are C variables, and the names that annotations use stay in the module.
+_Promise, _TaskFuture, _ScheduledFuture = Promise, TaskFuture, ScheduledFuture
+
+
+class Submitting:
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+        _job_owner: Any
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Run `fn(*args, **kwargs)` soon, and return its future."""
+        if not callable(fn):
+            raise not_callable(fn, "submit(fn, *args)")
+        call = partial(fn, **kwargs) if kwargs else fn
+        return _accept(task.new_task(_TaskFuture, self._job_owner, ASAP, SUBMITTED, call, args))
+
+    def new_promise(self) -> Promise[Any]:
+        """A future that you complete, whose listeners run on this executor."""
+        return promise.new_promise(_Promise, self._job_owner)
+
+
+class Executing:
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+        _job_owner: Any
+
+    def execute(self, fn: Callable[[Unpack[Ts]], object], /, *args: Unpack[Ts]) -> None:
+        """Call `fn(*args)` on the loop thread. A failure goes to the error handler."""
+        if not callable(fn):
+            raise not_callable(fn, "execute(fn, *args)")
+        _accept(task.new_task(_TaskFuture, self._job_owner, ASAP, EXECUTED | ON_LOOP, fn, args))
+
+
+class Delaying:
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+        _job_owner: Any
+
+    def schedule(
+        self,
+        delay: Duration,
+        fn: Callable[[Unpack[Ts]], T],
+        /,
+        *args: Unpack[Ts],
+        name: str | None = None,
+        run_on: RunOn = None,
+        context: Context | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
+    ) -> ScheduledFuture[T]:
+        """Run `fn(*args)` once, `delay` seconds from now."""
+        if not callable(fn):
+            raise not_callable(fn, "schedule(delay, fn, *args)", delay)
+        owner = self._job_owner
+        if run_on is not None or timeout is not None or retry is not None:
+            owner = supervised(placed(owner, run_on), timeout, retry)
+        return _after(owner, delay, fn, args, name, context)  # type: ignore[no-any-return]
+
+
+def _after(owner: Owner, delay: Any, fn: Any, args: Any, name: Any, context: Any) -> Any:
+    deadline = clock.later(owner.loop.now(), clock.to_ns(delay, "delay"))
+    job = timer.new_timer(_ScheduledFuture, owner, deadline, 0, fn, args)
+    if name is None and context is None:
+        return _accept(job)
+    equip(job, name, context)
+    owner.loop.accept(job)
+    return job
+
+
+def _accept(job: K) -> K:
+    job._name = task.name_of(job._fn)
+    job._context = native.capture_context()
+    job._owner.loop.accept(job)
+    return job

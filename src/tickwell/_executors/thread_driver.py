@@ -1,0 +1,241 @@
+"""The thread of a ScheduledExecutor: how it starts, sleeps, is woken, retires and ends.
+
+Whichever thread holds `_role` is the loop, so starting one too many is harmless. Starting and
+retiring both happen under `_starting`, which callers take only when they find no thread.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tickwell._futures.run import running_on
+from tickwell._loop.base_loop import WALL_CHECK_NS
+from tickwell._loop.driver import Driver
+from tickwell._loop.event_loop import EventLoop
+from tickwell._placement.idle import IdlePolicy
+from tickwell._util import native
+from tickwell._util.clock import system_now
+from tickwell._util.errors import log
+from tickwell._util.states import NEVER, OPEN, SHUTTING_DOWN
+from tickwell._util.threads import Wakeup, start_thread, threads_are_green
+
+if TYPE_CHECKING:
+    from tickwell._placement.workers import Workers
+
+_PASS_NS = 3000  # This is too little time for another empty pass.
+_LOOK_AGAIN_NS = 10_000_000
+
+
+class ThreadDriver(Driver):
+    owns_thread = True
+
+    def __init__(
+        self,
+        name: str,
+        workers: Workers | None,
+        idle: IdlePolicy,
+        spin_ns: int,
+        slack_ns: int,
+        watchdog_ns: int | None,
+    ) -> None:
+        self.idle = idle
+        self._name = name
+        self._workers = workers
+        self._spin_ns = spin_ns
+        self._slack_ns = slack_ns
+        self._watchdog_ns = watchdog_ns
+        self._reset()
+
+    def _reset(self) -> None:
+        self._wakeup = Wakeup()
+        self._starting = threading.RLock()
+        self._role = threading.Lock()
+        self._threads: list[threading.Thread] = []
+
+    def after_fork(self, loop: EventLoop) -> None:
+        inherited = self._wakeup
+        self._reset()
+        loop.bind_thread(0)
+        loop.started = False
+        inherited.set()  # A green thread outlives a fork, and must see that it is not the loop.
+
+    def start(self, loop: EventLoop) -> None:
+        """If this raises, call it again."""
+        try:
+            self._starting.acquire()  # It is inside the `try`, or Ctrl-C could leave it held.
+            if not loop.started:
+                if self._workers is not None:
+                    self._workers.ensure_first(loop)
+                self._threads[:] = [thread for thread in self._threads if thread.is_alive()]
+                self._threads.append(start_thread(self._name, partial(self._run, loop)))
+                loop.started = True
+        finally:
+            with suppress(RuntimeError):
+                self._starting.release()
+
+    def keep(self, loop: EventLoop) -> None:
+        """Start the loop and one worker, for good."""
+        self.idle.pinned = True
+        self.start(loop)
+        if self._workers is not None:
+            self._workers.ensure_first(loop)
+
+    def wake(self, loop: EventLoop) -> None:
+        sleep = loop.sleeps
+        self._wakeup.set()
+        if loop.started:
+            loop.woken_from = sleep
+        else:
+            self._wake_unstarted(loop)
+
+    def _wake_unstarted(self, loop: EventLoop) -> None:
+        """Listeners and shutdown are never refused, and so have not been through `start`."""
+        shutdown = loop.shutdown
+        unused = not (loop.pending() or shutdown.has_hooks()) and shutdown.is_idle()
+        if unused and shutdown.is_shutdown() and self._role.acquire(blocking=False):
+            self._serve(loop)  # It needs no thread in order to end.
+            return
+        try:
+            self.start(loop)
+        except RuntimeError:
+            if loop.state() >= SHUTTING_DOWN and self._role.acquire(blocking=False):
+                loop.started = True  # This thread stands in.
+                shutdown.request(cancel_futures=True)
+                self._serve(loop)
+            else:
+                log.exception("%s cannot start its thread", self._name)
+
+    def threads(self) -> list[threading.Thread]:
+        workers = [] if self._workers is None else self._workers.threads()
+        return [t for t in [*list(self._threads), *workers] if t is not threading.current_thread()]
+
+    def end_idle_threads(self, loop: EventLoop, asker: object, deadline: int) -> None:
+        """Have the threads end now rather than later, and wait for that while there is no work."""
+        try:
+            self.idle.hurry.add(asker)
+            self._wakeup.set()
+            if self._workers is not None:
+                self._workers.wake_all()
+            while (
+                alive := [t for t in self.threads() if t.is_alive()]
+            ) and system_now() < deadline:
+                if loop.pending() or self.idle.is_pinned(loop):
+                    return
+                alive[0].join(_LOOK_AGAIN_NS / 1e9)
+        finally:
+            self.idle.hurry.discard(asker)
+
+    def _run(self, loop: EventLoop) -> None:
+        if not self._role.acquire(blocking=False):
+            return
+        if not threads_are_green():
+            _sharpen_timers()
+        watchdog = None
+        if self._watchdog_ns is not None:
+            from tickwell._placement.watchdog import Watchdog
+
+            watchdog = Watchdog(loop, self._watchdog_ns)
+            try:
+                self._threads.append(start_thread(f"{self._name}-watchdog", watchdog.run))
+            except Exception:
+                log.exception("%s cannot start its watchdog", self._name)
+        self._serve(loop)
+        if watchdog is not None:
+            watchdog.stop()
+
+    def _serve(self, loop: EventLoop) -> None:
+        thread, wakeup = threading.get_ident(), self._wakeup
+        outer, running_on[thread] = running_on.get(thread), loop.runner
+        loop.started = True
+        loop.bind_thread(thread)
+        while wakeup is self._wakeup and not loop.shutdown.termination.done():
+            try:
+                if self._make_passes(loop, wakeup) and self._retire(loop):
+                    break
+            except MemoryError:
+                time.sleep(0.05)
+        if loop.runner.thread == thread:
+            loop.bind_thread(0)  # Idents are reused.
+        if outer is None:
+            running_on.pop(thread, None)
+        else:
+            running_on[thread] = outer
+
+    def _make_passes(self, loop: EventLoop, wakeup: Wakeup) -> bool:
+        """Returns True once the loop has been idle for long enough."""
+        green, spin_ns, slack_ns = threads_are_green(), self._spin_ns, self._slack_ns
+        ends_when_idle = self.idle.timeout_ns(loop, False) != NEVER
+        while True:
+            loop.run_once(True)
+            if wakeup is not self._wakeup:
+                return False  # A job forked, and this is the child, which has another loop.
+            sleep_ns = loop.plan_sleep(False, WALL_CHECK_NS)
+            if sleep_ns == 0:
+                if green:
+                    time.sleep(0)  # Nothing else would make way for the other greenlets.
+                continue
+            if sleep_ns == NEVER and loop.shutdown.termination.done():
+                return False
+            if ends_when_idle and (timeout_ns := self._idle_timeout(loop)) <= sleep_ns:
+                if not wakeup.wait(timeout_ns) and timeout_ns != NEVER:
+                    return True
+            elif sleep_ns > spin_ns:
+                wakeup.wait(sleep_ns - spin_ns if spin_ns else sleep_ns + slack_ns)
+            else:
+                self._spin(loop, system_now() + sleep_ns)
+            if wakeup is not self._wakeup:
+                return False
+
+    def _spin(self, loop: EventLoop, deadline: int) -> None:
+        """To spin is to make empty passes, which keeps the path to the job in cache."""
+        deadline = min(deadline, max(loop.wake_at, deadline - _PASS_NS))
+        while deadline - system_now() > _PASS_NS and not loop.run_once(False):
+            if self._wakeup.wait(0):
+                return
+        while 0 < deadline - system_now() <= _PASS_NS:
+            pass
+
+    def _idle_timeout(self, loop: EventLoop) -> int:
+        timeout_ns = self.idle.timeout_ns(loop, True) if loop.state() == OPEN else NEVER
+        loop.wake_when_idle = timeout_ns != NEVER
+        native.fence()
+        if timeout_ns == NEVER or loop.pending():
+            return NEVER
+        loop.wake_when_idle = False
+        return timeout_ns if loop.shutdown.is_idle() else max(timeout_ns, _LOOK_AGAIN_NS)
+
+    def _retire(self, loop: EventLoop) -> bool:
+        if not self._starting.acquire(blocking=False):
+            return False
+        try:
+            loop.reporter.flush()
+            thread = loop.runner.thread
+            loop.bind_thread(0)
+            self._role.release()
+            loop.started = False
+            native.fence()
+            # In this order: work that ends off the loop queues its report, and then leaves.
+            unused = not loop.pending() and loop.shutdown.is_idle() and not loop.has_ready()
+            if unused and loop.state() == OPEN and not self.idle.is_pinned(loop):
+                return True
+            if not self._role.acquire(blocking=False):  # A finalizer has started another.
+                return True
+            loop.bind_thread(thread)
+            loop.started = True
+            return False
+        finally:
+            self._starting.release()
+
+
+def _sharpen_timers() -> None:
+    """Linux lets a thread oversleep by 50 µs, unless it asks otherwise."""
+    if sys.platform == "linux":
+        with suppress(Exception):
+            path = f"/proc/{threading.get_native_id()}/timerslack_ns"
+            with open(path, "wb", buffering=0) as slack:
+                slack.write(b"1")

@@ -1,0 +1,83 @@
+"""A future that its holder completes. Word and outcome change in one step."""
+
+from __future__ import annotations
+
+from concurrent.futures import InvalidStateError
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tickwell._futures.future import Future
+from tickwell._futures.owner import Owner
+from tickwell._futures.state import FutureState
+from tickwell._util import native
+from tickwell._util.errors import quote
+from tickwell._util.public import public
+from tickwell._util.states import ASAP, CANCELLED, FAILED, RUNNING, SUCCEEDED, UNCANCELLABLE
+
+T = TypeVar("T")
+K = TypeVar("K", bound="PromiseState")
+
+
+class PromiseState(FutureState):
+    __slots__ = ()
+
+    def try_set_result(self, result: Any) -> bool:
+        """Succeed, unless the promise is done. Returns whether this call completed it."""
+        return self._complete(SUCCEEDED, result)
+
+    def try_set_exception(self, exception: BaseException) -> bool:
+        """Fail, unless the promise is done. Returns whether this call completed it."""
+        if not isinstance(exception, BaseException):
+            raise TypeError(
+                f"expected an exception such as ValueError('why'), not {quote(exception)}"
+            )
+        return self._complete(FAILED, exception)
+
+    def set_result(self, result: Any) -> None:
+        if not self._complete(SUCCEEDED, result):
+            raise InvalidStateError(f"{self!r} is done: if it may be, use try_set_result()")
+
+    def set_exception(self, exception: BaseException | None) -> None:
+        if not self.try_set_exception(exception):  # type: ignore[arg-type]
+            raise InvalidStateError(f"{self!r} is done: if it may be, use try_set_exception()")
+
+    def set_uncancellable(self) -> bool:
+        """Make `cancel()` fail from now on. Returns False if it is too late."""
+        native.swap(self, ASAP, UNCANCELLABLE)
+        return not self.cancelled()
+
+    def set_running_or_notify_cancel(self) -> bool:
+        return self.set_uncancellable()
+
+    def cancel(self) -> bool:
+        """Cancel the promise. Returns whether it is now cancelled."""
+        return self._complete(CANCELLED, None) or native.load(self) == CANCELLED
+
+    def _complete(self, state: int, value: Any) -> bool:
+        try:
+            won = native.complete(self, ASAP, state, value) or (
+                state != CANCELLED and native.complete(self, UNCANCELLABLE, state, value)
+            )
+            if won and self._side is not None:
+                self._notify()
+        except BaseException:  # Ctrl-C must not leave anybody untold.
+            if native.load(self) < RUNNING:
+                self._notify()
+            raise
+        return won
+
+
+@public()
+class Promise(PromiseState, Future[T]):
+    """A future that you complete. The first completion wins. Get one from `new_promise()`."""
+
+    if TYPE_CHECKING:
+
+        def try_set_result(self, result: T) -> bool: ...
+        def set_result(self, result: T) -> None: ...
+
+
+def new_promise(cls: type[K], owner: Owner) -> K:
+    promise = cls.__new__(cls)
+    native.init(promise, ASAP)
+    promise._owner = owner
+    return promise

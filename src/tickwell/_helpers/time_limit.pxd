@@ -1,0 +1,22 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from tickwell._futures.callbacks cimport Callback
+from tickwell._futures.state cimport FutureState
+from tickwell._util cimport clock, native
+
+cdef int64_t RUNNING, SUCCEEDED
+
+@cython.final
+cdef class TimeLimit:
+    cdef object _source, _promise, _delay, _timer
+    cdef Callback _on_source
+    cdef bint _expired
+
+    cdef int start(self, executor) except -1
+    cdef int _expire(self) except -1
+    cdef int _leave_source(self) except -1
+
+@cython.locals(ours=FutureState)
+cdef Callback _when_done(future, fn)
+cdef bint _is_done(future) except -1

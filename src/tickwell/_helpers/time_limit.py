@@ -1,0 +1,90 @@
+"""A time limit on any future."""
+
+from __future__ import annotations
+
+import concurrent.futures
+from typing import Any
+
+from tickwell._futures.callbacks import Callback
+from tickwell._futures.state import FutureState
+from tickwell._helpers.common import check_executor, mirror
+from tickwell._util import clock, native
+from tickwell._util.errors import quote
+from tickwell._util.states import RUNNING, SUCCEEDED
+
+_USAGE = "with_timeout(executor, future, delay)"
+
+
+class TimeLimit:
+    """It is its timer's job, and the one callback of its source, its timer and its promise."""
+
+    __slots__ = ("_delay", "_expired", "_on_source", "_promise", "_source", "_timer")
+
+    def __init__(self, source: Any, promise: Any, delay: Any) -> None:
+        self._source = source
+        self._promise = promise
+        self._delay = delay
+        self._expired = False
+        self._timer: Any = None
+        self._on_source: Callback | None = None
+
+    def start(self, executor: Any) -> None:
+        self._timer = executor.schedule(self._delay, self, name="with_timeout", run_on="loop")
+        _when_done(self._promise, self)
+        _when_done(self._timer, self)
+        self._on_source = _when_done(self._source, self)
+        if _is_done(self._promise):
+            self._leave_source()
+
+    def __call__(self, ended: Any = None) -> None:
+        if ended is None:
+            self._expire()
+        elif ended is self._source:
+            self._timer.cancel()
+            if isinstance(ended, FutureState) and native.load(ended) == SUCCEEDED:
+                self._promise.try_set_result(native.outcome(ended))
+            elif not (self._expired and ended.cancelled()):
+                mirror(ended, self._promise)
+        elif ended is self._timer:
+            if not _is_done(self._source) and ended.cancelled():  # Shutdown took it.
+                self._promise.cancel()
+        elif not _is_done(self._source):
+            self._leave_source()
+            if ended.cancelled():
+                self._timer.cancel()
+                self._source.cancel()
+
+    def _expire(self) -> None:
+        if not self._source.done():
+            self._expired = True
+            self._source.cancel()  # First, so that whoever sees the timeout finds it cancelled.
+            seconds = clock.to_ns(self._delay, "delay") / 1e9
+            self._promise.try_set_exception(TimeoutError(f"timed out after {seconds:g} s"))
+
+    def _leave_source(self) -> None:
+        if self._on_source is not None:
+            self._source._unwatch(self._on_source)
+
+
+def _when_done(future: Any, fn: Any) -> Callback | None:
+    if isinstance(future, FutureState):
+        ours = future
+        return ours._when_done(fn)
+    future.add_done_callback(fn)
+    return None
+
+
+def _is_done(future: Any) -> bool:
+    return native.load(future) < RUNNING if isinstance(future, FutureState) else future.done()  # type: ignore[no-any-return]
+
+
+def limit(executor: Any, future: Any, delay: Any) -> Any:
+    check_executor(executor, _USAGE)
+    if not (isinstance(future, FutureState) or isinstance(future, concurrent.futures.Future)):  # noqa: SIM101
+        raise TypeError(
+            f"future must be a concurrent.futures.Future, not {quote(future)}: the order is "
+            f"{_USAGE}, and for asyncio's own futures there is asyncio.timeout()"
+        )
+    promise = executor.new_promise()
+    TimeLimit(future, promise, delay).start(executor)
+    return promise

@@ -1,0 +1,94 @@
+"""Which errors are tried again, and after how long."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any
+
+from tickwell._jobs.cadence import draw
+from tickwell._util.checks import check_callback, whole_number
+from tickwell._util.clock import to_ns
+from tickwell._util.durations import Duration, nonnegative_ns
+from tickwell._util.errors import SlotTaken, StopRepeating, quote
+from tickwell._util.public import public
+
+if TYPE_CHECKING:
+    from random import Random
+
+On = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
+Wait = Callable[[Any, int], Duration | None]
+
+
+@public()
+class Retry:
+    """For a job's `retry=`: try again whenever it raises `on`, up to `attempts` tries in all.
+
+    Args:
+        on: An exception class, a tuple of them, or a predicate of the error.
+        first: The first backoff. It grows by `factor` with each try, up to `cap`.
+        randomize: Draw each wait from 0 to the backoff.
+        wait: `wait(error, attempt)` gives the next wait, or None for the usual backoff.
+    """
+
+    def __init__(
+        self,
+        on: On,
+        *,
+        attempts: int = 5,
+        first: Duration = 0.1,
+        factor: float = 2,
+        cap: Duration = 30,
+        randomize: bool = True,
+        wait: Wait | None = None,
+    ) -> None:
+        from numbers import Real
+
+        if callable(on) and not isinstance(on, type):
+            check_callback(on, "on=predicate")
+        elif not _are_errors(on if isinstance(on, tuple) else (on,)):
+            raise TypeError(
+                "on must be an exception class, a tuple of them, or a function that takes the "
+                f"error and says whether to try again, not {quote(on)}"
+            )
+        number: object = factor
+        if isinstance(number, bool) or not isinstance(number, Real):
+            raise TypeError(f"factor must be a number, not {quote(factor)}")
+        if not 1 <= factor < float("inf"):
+            raise ValueError(f"factor must be a finite number of 1 or more, not {quote(factor)}")
+        if wait is not None and not callable(wait):
+            raise TypeError(
+                f"wait must be a function, wait(error, attempt), not {quote(wait)}: for a fixed "
+                "wait, use first=seconds, factor=1, randomize=False"
+            )
+        if wait is not None:
+            check_callback(wait, "wait=fn")
+        self._on = on
+        self._attempts = whole_number(attempts, "attempts", least=1)
+        self._first_ns = nonnegative_ns(first, "first")
+        self._factor = float(factor)
+        self._cap_ns = nonnegative_ns(cap, "cap")
+        self._randomize = randomize
+        self._wait = wait
+
+    def _wait_ns(self, error: BaseException, attempt: int, random: Random | None) -> int:
+        """How long to wait after try number `attempt`. The user's `wait` may raise."""
+        if self._wait is not None and (given := self._wait(error, attempt)) is not None:
+            return to_ns(given, "what wait() returns")
+        try:
+            backoff = round(min(self._first_ns * self._factor ** (attempt - 1), self._cap_ns))
+        except OverflowError:
+            backoff = self._first_ns and self._cap_ns
+        return draw(random, backoff) if self._randomize else backoff
+
+
+def _are_errors(kinds: tuple[object, ...]) -> bool:
+    return bool(kinds) and all(isinstance(k, type) and issubclass(k, BaseException) for k in kinds)
+
+
+def matches(on: On, error: BaseException) -> bool:
+    """Whether `error` is worth another try. The user's predicate may raise."""
+    cancelled = type(error).__name__ == CancelledError.__name__  # That of asyncio is another.
+    if cancelled or isinstance(error, StopRepeating | SlotTaken | GeneratorExit):
+        return False
+    return isinstance(error, on) if isinstance(on, type | tuple) else bool(on(error))

@@ -1,0 +1,51 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from tickwell._futures.owner cimport ScopeState
+from tickwell._jobs.task cimport Task
+from tickwell._jobs.timer cimport Timer
+from tickwell._loop.base_loop cimport BaseLoop
+from tickwell._loop.inbox cimport TimerInbox
+from tickwell._loop.runner cimport Runner
+from tickwell._loop.timer_queue cimport TimerQueue
+from tickwell._util cimport native
+
+cdef int64_t ASAP, EXECUTED, FAILED, INTERNAL, NEVER, ON_LOOP, ON_WALL, OPEN, SCOPED, TERMINATED
+cdef int64_t TIMER, UNSEEN, WITHDRAWN
+cdef dict running_on
+
+cdef class EventLoop(BaseLoop):
+    cdef public int64_t wake_at, sleeps, woken_from
+    cdef public bint started, wake_when_idle
+    cdef readonly bint passing, has_served
+    cdef readonly object shutdown, exit
+    cdef object _ready, _append, _fault
+    cdef TimerInbox _inbox
+    cdef list _due
+    cdef unsigned long _thread
+    cdef int64_t _forks, _max_pending
+    cdef bint _owns_thread, _binds_thread, _green
+
+    cpdef bint in_loop(self) except -1
+    @cython.locals(task=Task, scope=ScopeState, full=bint, unusual=bint)
+    cpdef void accept(self, job) except *
+    cdef bint _offer(self, Task task) except -1
+    @cython.locals(queue=TimerQueue, deadline=int64_t)
+    cdef void _arm(self, Timer timer) except *
+    @cython.locals(known=Timer, queue=TimerQueue)
+    cdef int update(self, timer) except -1
+    @cython.locals(task=Task)
+    cdef int retire(self, job, int64_t state) except -1
+    cpdef void post(self, message) except *
+    @cython.locals(asleep=bint)
+    cdef int _rouse(self) except -1
+    cdef bint _catch_up(self) except -1
+    @cython.locals(runner=Runner, before=int64_t)
+    cpdef int64_t run_once(self, bint awake) except -1
+    @cython.locals(due=list, forks=int64_t, count=Py_ssize_t, turn=Py_ssize_t, timer=Timer)
+    cdef void _run_pass(self) except *
+    cdef int _deliver(self, message) except -1
+    cdef int _yield_gil(self) except -1
+    cpdef int64_t plan_sleep(self, bint exact, int64_t wall_check_ns) except -1
+    @cython.locals(deadline=int64_t, now=int64_t)
+    cdef int64_t _plan_sleep(self, bint exact, int64_t wall_check_ns) except -1

@@ -1,0 +1,89 @@
+"""How news of timers reaches the loop. Any thread may add to it, and none takes a lock.
+
+The loop removes an entry only once it has dealt with it, so that Ctrl-C cannot lose one.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+from tickwell._jobs.timer import Timer
+from tickwell._loop.timer_queue import TimerQueue
+from tickwell._util.states import ON_WALL, UNSEEN
+from tickwell._util.threads import yield_gil
+
+_MOST_NEW = 4096  # Beyond this, a dict would cost more memory than it saves.
+_BACKLOG = 1024  # So many cancels and moves may wait before a sleeping loop is woken.
+
+
+class TimerInbox:
+    def __init__(self, timers: TimerQueue, wall_timers: TimerQueue) -> None:
+        self.busy = False  # As in a queue.
+        self._timers = timers
+        self._wall_timers = wall_timers
+        self._new_timers: dict[Timer, None] = {}  # One that is cancelled here leaves again.
+        self._moved_timers: deque[Timer] = deque()  # New ones too, when that is full.
+        self._cancelled_timers: deque[Timer] = deque()  # These can wait for a quiet moment.
+        self._backlog = 0  # It is racy, which only makes the wake-up a little late.
+
+    def add(self, timer: Timer) -> None:
+        if timer._slot != UNSEEN:
+            self._backlog += 1
+        elif len(self._new_timers) < _MOST_NEW:
+            self._new_timers[timer] = None
+            return
+        self._moved_timers.append(timer)
+
+    def discard(self, timer: Timer) -> None:
+        """Take note of a timer that is no longer waiting."""
+        if timer._slot != UNSEEN:
+            self._cancelled_timers.append(timer)
+        elif self._new_timers.pop(timer, self) is None:  # The loop reads the word after that slot.
+            return
+        self._backlog += 1
+
+    def note_move(self, timer: Timer) -> None:
+        if timer._slot == UNSEEN and len(self._new_timers) >= _MOST_NEW:
+            self._backlog += 1
+
+    def is_backed_up(self) -> bool:
+        """Whether the loop should be woken to free memory. It says so once for each backlog."""
+        if self._backlog < _BACKLOG:
+            return False
+        self._backlog = 0
+        return True
+
+    def has_cancelled(self) -> bool:
+        return bool(self._cancelled_timers)
+
+    def deliver(self) -> None:
+        """On the loop: file every new and moved timer, and sweep out some cancelled ones."""
+        if not (self._new_timers or self._moved_timers or self._cancelled_timers):
+            return
+        try:
+            self.busy = True
+            self._backlog = 0
+            filed = len(self._new_timers) + len(self._moved_timers)
+            for timer in list(self._new_timers):
+                self._file(timer)
+                self._new_timers.pop(timer, None)
+            self._drain(self._moved_timers, len(self._moved_timers))
+            # It is enough to gain on any caller, and little enough to delay no timer.
+            self._drain(self._cancelled_timers, min(len(self._cancelled_timers), filed + _BACKLOG))
+        finally:
+            self.busy = False
+
+    def _drain(self, timers: deque[Timer], count: int) -> None:
+        for turn in range(count):
+            self._file(timers[0])
+            timers.popleft()
+            if turn & 255 == 255:
+                yield_gil()
+
+    def _file(self, timer: Timer) -> None:
+        (self._wall_timers if timer._flags & ON_WALL else self._timers).file(timer)
+
+    def clear(self) -> None:
+        for part in (self._new_timers, self._moved_timers, self._cancelled_timers):
+            part.clear()
+        self.busy = False

@@ -1,0 +1,23 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from tickwell._futures.owner cimport Loop
+from tickwell._jobs.task cimport Task
+from tickwell._util cimport native
+
+cdef int64_t NEVER, ON_LOOP, PERIODIC
+cdef object CoroutineType
+
+@cython.final
+cdef class Runner:
+    cdef int64_t now, jobs_run, _slow_ns, _word
+    cdef public object thread
+    cdef readonly Task held
+    cdef Loop _loop
+    cdef object _driver, _reporter, _blank
+    cdef bint _borrowed, _awaits
+    cdef list _calling, _raised
+
+    cdef void dispatch(self, Task task, int64_t word) except *
+    @cython.locals(started=int64_t, now=int64_t)
+    cdef void _run(self, Task task, int64_t word) except *

@@ -1,0 +1,57 @@
+"""A second thread, which logs the stack of a job that is stuck."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+
+from tickwell._futures.run import Run
+from tickwell._loop.event_loop import EventLoop
+from tickwell._util.errors import log, quote
+from tickwell._util.threads import Wakeup
+
+
+class Watchdog:
+    def __init__(self, loop: EventLoop, limit_ns: int) -> None:
+        self._loop = loop
+        self._limit_ns = limit_ns
+        self._stop = Wakeup()
+        self._reported: dict[int, int] = {}  # By thread: when its stuck run had started.
+
+    def run(self) -> None:
+        sleep_ns = self._limit_ns
+        while not self._stop.wait(sleep_ns):
+            try:
+                sleep_ns = self._inspect()
+            except MemoryError:
+                sleep_ns = self._limit_ns
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _inspect(self) -> int:
+        """Report what is stuck, and return how long it is until anything else can be."""
+        loop, sleep_ns = self._loop, self._limit_ns
+        for runner in [loop.runner, *loop.shutdown.runs_off_loop()]:
+            thread, run = runner.thread, runner.current()
+            if thread and run is not None and self._reported.get(thread) != run.started_ns:
+                age = loop.now() - run.started_ns
+                if age < self._limit_ns:
+                    sleep_ns = min(sleep_ns, self._limit_ns - age)
+                else:
+                    self._reported[thread] = run.started_ns
+                    _report(run, age, thread, on_loop=runner is loop.runner)
+        return sleep_ns
+
+
+def _report(run: Run, age_ns: int, thread: int, on_loop: bool) -> None:
+    frame = sys._current_frames().get(thread)
+    log.warning(
+        "job %s has been running for %.3f s %s. It is at:\n%s",
+        quote(run.name),
+        age_ns / 1e9,
+        "on the loop, and every other job is waiting: move it with run_on=tickwell.blocking()"
+        if on_loop
+        else "on a worker",
+        "".join(traceback.format_stack(frame)).rstrip() if frame else "(it has just ended)",
+    )

@@ -1,0 +1,14 @@
+"""The fields that the atomic operations of `native` work on."""
+
+TYPE_CHECKING = False  # `import tickwell` loads this module, and `typing` is slow to import.
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Atomic:
+    """A word that any thread may swap, and a reference, `_side`, that is set at most once."""
+
+    __slots__ = ("_side", "_word")
+
+    if TYPE_CHECKING:
+        _side: Any

@@ -1,0 +1,67 @@
+"""Checks of arguments, each with a message that names the cause and the fix."""
+
+from contextvars import Context
+from types import CodeType, CoroutineType
+from typing import Any
+
+from tickwell._util.errors import quote
+
+_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200  # As in `inspect`, a slow import.
+
+
+def not_callable(fn: object, usage: str, before: object = None) -> TypeError:
+    """Diagnose an `fn` that cannot be called. `before` is the argument that preceded it."""
+    if callable(before):
+        return TypeError(f"the arguments are swapped: the order is {usage}")
+    if isinstance(fn, int | float) and not isinstance(fn, bool):
+        hint = "schedule(delay, fn)" if before is None else "a periodic job's initial_delay="
+        return TypeError(
+            f"fn must be callable, not {quote(fn)}: pass the function itself, as in {usage}. "
+            f"If that number is a wait, use {hint}"
+        )
+    what = "a coroutine" if isinstance(fn, CoroutineType) else quote(fn)
+    return TypeError(
+        f"fn must be callable, not {what}: pass the function itself, without calling it, "
+        f"as in {usage}"
+    )
+
+
+def _code_flags(fn: object) -> int:
+    code = getattr(fn, "__code__", None)
+    return code.co_flags if type(code) is CodeType else 0  # A mock can fool `isinstance`.
+
+
+def check_not_generator(fn: object) -> None:
+    """For a job whose result nobody sees."""
+    if _code_flags(fn) & (_GENERATOR | _ASYNC_GENERATOR):
+        raise TypeError(
+            "fn has a `yield`, so calling it runs none of it: give a function that iterates it"
+        )
+
+
+def check_callback(fn: object, usage: str) -> None:
+    """For one that is called much later, when a mistake would be costly to learn of."""
+    if not callable(fn):
+        raise not_callable(fn, usage)
+    if _code_flags(fn) & _COROUTINE:
+        raise TypeError(f"nothing would await the `async def` in {usage}: give a plain function")
+
+
+def whole_number(value: Any, what: str, *, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be a whole number, not {quote(value)}")
+    if value < least:
+        raise ValueError(f"{what} must be {least} or more, not {quote(value)}")
+    return int(value)
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {quote(name)}")
+    return str.__str__(name)
+
+
+def checked_context(context: object) -> Context:
+    if not isinstance(context, Context):
+        raise TypeError(f"context must come from contextvars.copy_context(), not {quote(context)}")
+    return context

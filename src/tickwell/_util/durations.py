@@ -1,0 +1,121 @@
+"""The system's clock, and how what users give as a time becomes nanoseconds."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any, Protocol, runtime_checkable
+
+from tickwell._util.errors import quote
+from tickwell._util.process import ORIGIN_NS, monotonic_ns, wall_ns
+from tickwell._util.states import ASAP, NEVER
+
+Duration = float | timedelta
+
+SECOND = 10**9
+MINUTE = 60 * SECOND
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+@runtime_checkable
+class Clock(Protocol):
+    def now_ns(self) -> int:
+        """Monotonic nanoseconds."""
+
+    def wall_ns(self) -> int:
+        """Nanoseconds since the Unix epoch."""
+
+
+Clock.__module__ = "tickwell"
+
+
+def now_ns() -> int:
+    """Monotonic nanoseconds since tickwell was imported."""
+    return monotonic_ns() - ORIGIN_NS
+
+
+class SystemClock:
+    def now_ns(self) -> int:
+        return monotonic_ns() - ORIGIN_NS
+
+    def wall_ns(self) -> int:
+        return wall_ns()
+
+
+SYSTEM_CLOCK = SystemClock()
+
+
+def positive_ns(duration: Any, what: str) -> int:
+    ns = to_signed_ns(duration, what)
+    if ns <= 0:
+        raise ValueError(f"{what} must be more than 0, not {quote(duration)}: give it in seconds")
+    return min(ns, NEVER)
+
+
+def nonnegative_ns(duration: Any, what: str) -> int:
+    ns = to_signed_ns(duration, what)
+    if ns < 0:
+        raise ValueError(f"{what} must be 0 or more, not {quote(duration)}")
+    return min(ns, NEVER)
+
+
+def to_signed_ns(duration: Any, what: str) -> int:
+    if type(duration) is int:
+        return duration * SECOND
+    if isinstance(duration, timedelta):  # That of pandas has nanoseconds too.
+        return duration // _MICROSECOND * 1000 + int(getattr(duration, "nanoseconds", 0))
+    if type(duration).__name__ == "timedelta64":  # NumPy calls it an integer, whatever its unit.
+        raise TypeError(
+            f"{what} is a NumPy duration: give it in seconds, as {what} / np.timedelta64(1, 's')"
+        )
+    if isinstance(duration, bool) or not (isinstance(duration, float) or _is_real(duration)):
+        hint = "; for a time of day use schedule_at" if isinstance(duration, datetime) else ""
+        raise TypeError(
+            f"{what} must be seconds or a timedelta, such as 1.5 or timedelta(minutes=5), "
+            f"not {quote(duration)}{hint}"
+        )
+    exact = duration if hasattr(duration, "as_integer_ratio") else float(duration)
+    try:
+        top, bottom = exact.as_integer_ratio()
+    except OverflowError:
+        return NEVER if exact > 0 else -NEVER
+    except ValueError:
+        raise ValueError(f"{what} is NaN: give a number of seconds, or inf for never") from None
+    return (int(top) * 2 * SECOND + int(bottom)) // (2 * int(bottom))
+
+
+def _is_real(value: object) -> bool:
+    import numbers  # These are rarely needed, and slow to import.
+    from decimal import Decimal
+
+    return isinstance(value, numbers.Real | Decimal)
+
+
+def clamp(instant: int) -> int:
+    """Any integer as a deadline."""
+    return min(max(instant, ASAP), NEVER)
+
+
+def to_instant(ns: Any, what: str) -> int:
+    if isinstance(ns, bool) or not hasattr(ns, "__index__") or type(ns).__name__ == "timedelta64":
+        raise TypeError(
+            f"{what} must be an int, such as executor.clock.now_ns() + 10**9, not {quote(ns)}"
+        )
+    return clamp(ns.__index__())
+
+
+def to_wall_ns(when: datetime, what: str) -> int:
+    if not isinstance(when, datetime):
+        raise TypeError(
+            f"{what} must be an aware datetime, not {quote(when)}: make one with "
+            "datetime.fromtimestamp(seconds, UTC) or datetime.combine(day, time, zone)"
+        )
+    if when.utcoffset() is None:
+        raise ValueError(
+            f"{what} is a naive datetime, which names no instant: give it a zone, as in "
+            f"{what}.replace(tzinfo=ZoneInfo('Europe/Berlin')), or {what}.astimezone() for local"
+        )
+    return clamp(to_signed_ns(when - _EPOCH, what))
+
+
+def to_datetime(wall_ns: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=wall_ns // 1000)

@@ -1,0 +1,216 @@
+/* What native.pxd cannot say in Cython. With the GIL, plain C is atomic already. */
+#ifndef TICKWELL_NATIVE_H
+#define TICKWELL_NATIVE_H
+
+#include <stddef.h>
+
+#ifdef Py_GIL_DISABLED
+#define tw_load(word) _Py_atomic_load_int64(word)
+#define tw_add(word, n) _Py_atomic_add_int64(word, n)
+#define tw_fence() _Py_atomic_fence_seq_cst()
+/* Its holder runs no Python and never detaches, so a fork cannot find it held. */
+static inline void tw_lock(PyObject *thing) {
+    uint8_t free = 0;
+    while (!_Py_atomic_compare_exchange_uint8(&thing->ob_mutex._bits, &free, 1)) free = 0;
+}
+#define tw_unlock(thing) PyMutex_Unlock(&(thing)->ob_mutex)
+/* Another thread may be writing the collector's bits. */
+#define tw_hide(thing) ((void)0)
+#define tw_unhide(thing) ((void)0)
+static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
+    return _Py_atomic_compare_exchange_int64(word, &old, value);
+}
+#else
+#define tw_load(word) (*(word))
+#define tw_fence() ((void)0)
+#define tw_lock(thing) ((void)0)
+#define tw_unlock(thing) ((void)0)
+#define tw_hide(thing) PyObject_GC_UnTrack(thing)
+static inline void tw_unhide(PyObject *thing) {
+    if (!PyObject_GC_IsTracked(thing)) PyObject_GC_Track(thing);
+}
+static inline int64_t tw_add(int64_t *word, int64_t n) { return (*word += n) - n; }
+static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
+    if (*word != old) return 0;
+    *word = value;
+    return 1;
+}
+#endif
+
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_BEGIN_CRITICAL_SECTION(thing) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
+/* A registry is a list, and each member knows its index in it, plus one. */
+static inline int tw_enter(PyObject *list, PyObject *member, int32_t *index) {
+    int failed;
+    Py_BEGIN_CRITICAL_SECTION(list);
+    Py_ssize_t size = PyList_GET_SIZE(list);
+    if (size < ((PyListObject *)list)->allocated) {
+        PyList_SET_ITEM(list, size, Py_NewRef(member));
+        Py_SET_SIZE(list, size + 1);
+        failed = 0;
+    } else {
+        failed = PyList_Append(list, member);
+    }
+    if (!failed) *index = (int32_t)PyList_GET_SIZE(list);
+    Py_END_CRITICAL_SECTION();
+    return failed;
+}
+
+static inline int tw_leave(PyObject *list, PyObject *member, int32_t *index) {
+    int found;
+    Py_BEGIN_CRITICAL_SECTION(list);
+    Py_ssize_t hole = *index - 1, size = PyList_GET_SIZE(list) - 1;
+    found = hole >= 0 && hole <= size && PyList_GET_ITEM(list, hole) == member;
+    if (found) {
+        PyObject *last = PyList_GET_ITEM(list, size);
+        PyList_SET_ITEM(list, hole, last);
+        *(int32_t *)((char *)last + ((char *)index - (char *)member)) = *index;
+        *index = 0;
+        PyList_SET_ITEM(list, size, member);
+        /* The caller holds the member too, so no destructor runs here. */
+        if (size + 1024 > ((PyListObject *)list)->allocated / 2) {
+            Py_SET_SIZE(list, size);
+            Py_DECREF(member);
+        } else if (PyList_SetSlice(list, size, size + 1, NULL) < 0) { /* It gives memory back. */
+            PyErr_Clear();
+            Py_SET_SIZE(list, size);
+            Py_DECREF(member);
+        }
+    }
+    Py_END_CRITICAL_SECTION();
+    return found;
+}
+
+static inline PyObject *tw_members(PyObject *list) {
+    PyObject *copy = PyList_New(0); /* First, since it may run the collector. */
+    if (copy && PyList_SetSlice(copy, 0, 0, list) < 0) Py_CLEAR(copy);
+    return copy;
+}
+
+static inline int64_t tw_monotonic_ns(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyTime_t now;
+    PyTime_PerfCounterRaw(&now);
+    return now;
+#else
+    return _PyTime_GetPerfCounter();
+#endif
+}
+
+static inline int tw_bit_length(int64_t n) {
+#ifdef __GNUC__
+    return n > 0 ? 64 - __builtin_clzll(n) : 0;
+#else
+    int bits = 0;
+    for (; n > 0; n >>= 1) bits++;
+    return bits;
+#endif
+}
+
+/* The lines that hold a timer and the collector's header before it. A prefetch cannot fault. */
+static inline void tw_prefetch(PyObject *things, Py_ssize_t start, Py_ssize_t count) {
+#ifdef __GNUC__
+    for (Py_ssize_t i = start; i < start + count && i < PyList_GET_SIZE(things); i++) {
+        char *thing = (char *)PyList_GET_ITEM(things, i);
+        for (int line = 0; line <= 128; line += 64) __builtin_prefetch(thing + line, 1);
+    }
+#endif
+}
+
+static inline PyObject *tw_capture_context(void) {
+    PyObject *current = PyThreadState_Get()->context;
+    if (current == NULL || PyMapping_Size(current) == 0) Py_RETURN_NONE;
+    return PyContext_Copy(current);
+}
+
+static inline PyObject *tw_qualname(PyObject *fn) {
+    if (PyMethod_Check(fn)) fn = PyMethod_GET_FUNCTION(fn);
+    if (PyFunction_Check(fn)) return Py_NewRef(((PyFunctionObject *)fn)->func_qualname);
+    static PyObject *field;
+    if (!field && !(field = PyUnicode_InternFromString("__qualname__"))) return NULL;
+    PyObject *name = PyObject_GetAttr(fn, field);
+    if (name || !PyErr_ExceptionMatches(PyExc_AttributeError)) return name;
+    PyErr_Clear();
+    Py_RETURN_NONE;
+}
+
+static inline PyObject *tw_call(PyObject *context, PyObject *fn, PyObject *args, PyObject *raised) {
+    PyObject *result = NULL, *kind, *error, *traceback;
+    if (!PyTuple_Check(args)) Py_RETURN_NONE; /* A fork has taken the call away. */
+    if (PyContext_Enter(context) == 0) {
+        result = PyObject_Vectorcall(fn, &PyTuple_GET_ITEM(args, 0), PyTuple_GET_SIZE(args), NULL);
+        if (PyContext_Exit(context) < 0) Py_CLEAR(result);
+    }
+    if (result) return result;
+    PyErr_Fetch(&kind, &error, &traceback);
+    PyErr_NormalizeException(&kind, &error, &traceback);
+    if (traceback) PyException_SetTraceback(error, traceback);
+    Py_XDECREF(kind);
+    Py_XDECREF(traceback);
+    return PyList_SetItem(raised, 0, error) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+/* A method that claims to be a plain function, since `mock` and `inspect` ask. */
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    PyObject *method, *explain;
+} tw_Method;
+
+static inline PyObject *tw_method_call(
+    PyObject *self, PyObject *const *args, size_t count, PyObject *keywords
+) {
+    tw_Method *wrapper = (tw_Method *)self;
+    PyObject *kind, *error, *traceback;
+    PyObject *result = PyVectorcall_Function(wrapper->method)(wrapper->method, args, count, keywords);
+    if (result || !PyErr_ExceptionMatches(PyExc_TypeError)) return result;
+    PyErr_Fetch(&kind, &error, &traceback);
+    result = PyObject_CallFunction(
+        wrapper->explain, "OnO", wrapper->method, PyVectorcall_NARGS(count),
+        keywords ? keywords : Py_None
+    );
+    if (result) {
+        Py_DECREF(result);
+        PyErr_Restore(kind, error, traceback);
+    } else {
+        Py_XDECREF(kind);
+        Py_XDECREF(error);
+        Py_XDECREF(traceback);
+    }
+    return NULL;
+}
+
+static inline PyObject *tw_method_bind(PyObject *self, PyObject *instance, PyObject *kind) {
+    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+static inline PyObject *tw_method_field(PyObject *self, PyObject *name) {
+    if (PyUnicode_CompareWithASCIIString(name, "__class__") == 0) return Py_NewRef(&PyFunction_Type);
+    return PyObject_GetAttr(((tw_Method *)self)->method, name);
+}
+
+static inline PyObject *tw_wrap_method(PyObject *method, PyObject *explain) {
+    static PyTypeObject type = {
+        PyVarObject_HEAD_INIT(NULL, 0)
+        .tp_name = "tickwell.method",
+        .tp_basicsize = sizeof(tw_Method),
+        .tp_vectorcall_offset = offsetof(tw_Method, vectorcall),
+        .tp_call = PyVectorcall_Call,
+        .tp_getattro = tw_method_field,
+        .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
+        .tp_descr_get = tw_method_bind,
+    };
+    if (!PyVectorcall_Function(method)) return Py_NewRef(method);
+    tw_Method *wrapper = PyType_Ready(&type) < 0 ? NULL : PyObject_New(tw_Method, &type);
+    if (wrapper) { /* It lives as long as its class, so these are never released. */
+        wrapper->vectorcall = tw_method_call;
+        wrapper->method = Py_NewRef(method);
+        wrapper->explain = Py_NewRef(explain);
+    }
+    return (PyObject *)wrapper;
+}
+
+#endif

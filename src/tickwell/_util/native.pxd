@@ -1,0 +1,77 @@
+# The C twins of native.py, name for name.
+from libc.stdint cimport int32_t, int64_t
+
+from tickwell._util.atomic cimport Atomic
+
+cdef extern from "Python.h":
+    unsigned long thread_id "PyThread_get_thread_ident" ()
+    object new_context "PyContext_New" ()
+    Py_ssize_t size "PyList_GET_SIZE" (object registry)
+
+cdef extern from "native.h":
+    int64_t monotonic_ns "tw_monotonic_ns" ()
+    int bit_length "tw_bit_length" (int64_t n)
+    object capture_context "tw_capture_context" ()
+    object qualname "tw_qualname" (object fn)
+    object call "tw_call" (object context, object fn, tuple args, list raised)
+    object wrap_method "tw_wrap_method" (object method, object explain)
+    void prefetch "tw_prefetch" (list things, Py_ssize_t start, Py_ssize_t count)
+    void hide "tw_hide" (object thing)
+    void unhide "tw_unhide" (object thing)
+    void lock "tw_lock" (object thing)
+    void unlock "tw_unlock" (object thing)
+    void fence "tw_fence" ()
+    int64_t tw_load(int64_t *word)
+    int64_t tw_add(int64_t *word, int64_t n)
+    bint tw_swap(int64_t *word, int64_t old, int64_t new)
+    int tw_enter(object registry, object member, int32_t *index) except -1
+    bint tw_leave(object registry, object member, int32_t *index)
+    list members "tw_members" (object registry)
+
+cdef inline void init(Atomic atomic, int64_t word) noexcept:
+    atomic._word = word
+
+cdef inline int64_t load(Atomic atomic) noexcept:
+    return tw_load(&atomic._word)
+
+cdef inline bint swap(Atomic atomic, int64_t old, int64_t new) noexcept:
+    return tw_swap(&atomic._word, old, new)
+
+cdef inline bint complete(Atomic atomic, int64_t old, int64_t new, object value) noexcept:
+    cdef bint won = False
+    lock(atomic)
+    if load(atomic) == old:
+        atomic._outcome = value  # Nobody reads it until the word says so.
+        won = swap(atomic, old, new)
+        if not won:
+            atomic._outcome = None
+    unlock(atomic)
+    return won
+
+cdef inline object outcome(Atomic atomic):
+    return atomic._outcome
+
+cdef inline object attach(Atomic atomic, object value):
+    lock(atomic)
+    if atomic._side is None:
+        atomic._side = value
+    unlock(atomic)
+    return atomic._side
+
+cdef inline Atomic counter():
+    return Atomic()
+
+cdef inline int64_t bump(Atomic counter) noexcept:
+    return tw_add(&counter._word, 1)
+
+cdef inline int64_t count(Atomic counter) noexcept:
+    return load(counter)
+
+cdef inline list registry():
+    return []
+
+cdef inline int enter(object registry, Atomic member) except -1:
+    return tw_enter(registry, member, &member._registered_at)
+
+cdef inline bint leave(object registry, Atomic member) noexcept:
+    return tw_leave(registry, member, &member._registered_at)

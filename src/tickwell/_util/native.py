@@ -1,0 +1,154 @@
+"""The machine's primitives: clock, thread id, context, collector and atomics.
+
+This module is never compiled. Compiled modules find the same names as C inlines in `native.pxd`,
+which is the only place where the two forms differ.
+
+Nothing here blocks, so all of it is safe in a signal handler or a finalizer, and none of it
+relies on the GIL.
+"""
+
+import contextvars
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any
+
+from tickwell._util import process
+
+monotonic_ns = process.monotonic_ns
+thread_id = threading.get_ident
+bit_length = int.bit_length
+new_context = contextvars.Context
+
+
+def capture_context() -> contextvars.Context | None:
+    """A copy of the current context, or None if it is empty."""
+    return contextvars.copy_context() or None
+
+
+def qualname(fn: object) -> Any:
+    return getattr(fn, "__qualname__", None)
+
+
+def call(context: contextvars.Context, fn: Any, args: Any, raised: list[Any]) -> Any:
+    """Return `fn(*args)`, or put what it raises in `raised[0]`."""
+    return next(_call(context, fn, args, [raised]))
+
+
+def _call(context: contextvars.Context, fn: Any, args: Any, out: list[Any]) -> Iterator[Any]:
+    # A traceback keeps its frames' callers alive, and ours hold the future that holds the error.
+    # A generator forgets its caller when it yields, so that cycle is never made.
+    try:
+        out[0] = context.run(fn, *args)
+    except BaseException as error:
+        out[0][0] = error
+        out[0] = None
+    yield out.pop()
+
+
+def wrap_method(method: Any, explain: Callable[[Any, int, Any], None]) -> Any:
+    """A plain function that calls `method`, and lets `explain` replace a TypeError."""
+
+    @wraps(method)
+    def wrapper(*args: Any, **keywords: Any) -> Any:
+        try:
+            return method(*args, **keywords)
+        except TypeError:
+            explain(method, len(args), keywords)
+            raise
+
+    return wrapper
+
+
+# A word is a chain of links, each [word, outcome] and then the next link. The last one counts.
+
+
+def init(atomic: Any, word: Any) -> None:
+    """Set the first word, before any other thread can see `atomic`."""
+    atomic._word = [word, None]
+    atomic._side = None
+
+
+def load(atomic: Any) -> Any:
+    link = atomic._word
+    while len(link) > 2:
+        link = link[2]
+    return link[0]
+
+
+def swap(atomic: Any, old: Any, new: Any, outcome: object = None) -> bool:
+    """Compare and swap: replace the word with `new` if it is still `old`."""
+    link = atomic._word
+    while True:
+        while len(link) > 2:
+            link = link[2]
+        if link[0] != old:
+            return False
+        mine = [new, outcome]
+        link.append(mine)
+        if link[2] is mine:  # Of those who append, exactly one is first.
+            atomic._word = mine  # This is only a short cut: an older link leads here too.
+            return True
+
+
+complete = swap  # It stores a last word and its outcome in one step.
+
+
+def outcome(atomic: Any) -> Any:
+    link = atomic._word
+    while len(link) > 2:
+        link = link[2]
+    return link[1]
+
+
+_setting: dict[object, object] = {}
+
+
+def attach(thing: Any, value: object, field: str = "_side") -> Any:
+    """Set a field unless it is set, and return it. Of racing callers, one wins."""
+    key = (id(thing), field)
+    try:
+        first = _setting.setdefault(key, value)
+        if getattr(thing, field) is None:
+            setattr(thing, field, first)
+    finally:
+        _setting.pop(key, None)
+    return getattr(thing, field)
+
+
+def _fence() -> None:
+    threading.Lock().acquire()  # Any atomic instruction will do.
+
+
+# It keeps the writes before it from passing the reads after it. The GIL does that too.
+fence: Callable[[], object] = _fence if process.FREE_THREADED else int
+
+# These do nothing here. Compiled, `hide` keeps the cycle collector from visiting an object that
+# is known to be alive, and `lock` lets a few of its references be read or moved without the GIL.
+hide = unhide = lock = unlock = type
+
+
+def prefetch(things: list[Any], start: int, count: int) -> None:
+    """Compiled, begin to load some of `things` into the cache. Only for the list's owner."""
+
+
+# A counter only goes up.
+counter = itertools.count
+bump = next
+
+
+def count(counter: "itertools.count[int]") -> int:
+    return int(repr(counter)[len("count(") : -1])  # The only way to read without advancing.
+
+
+# A registry is a set that any thread may change or list. An object is in one at most.
+registry: Callable[[], Any] = dict
+enter: Callable[[Any, Any], object] = dict.setdefault
+members: Callable[[Any], list[Any]] = list
+size = len
+
+
+def leave(registry: Any, member: object) -> bool:
+    """Returns whether this call removed it."""
+    return registry.pop(member, False) is None

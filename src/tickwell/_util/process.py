@@ -1,0 +1,129 @@
+"""The hooks on interpreter exit and fork. This is all that `import tickwell` itself sets up."""
+
+from __future__ import annotations
+
+import atexit
+import logging  # noqa: F401  # It comes first, so that its exit handler closes the log after ours.
+import os
+import sys
+import threading
+import weakref
+from importlib.machinery import BuiltinImporter, ModuleSpec
+
+TYPE_CHECKING = False  # Importing `typing` would take longer than the rest put together.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from tickwell._loop.exit import ExitHandler
+
+# A copy of the `time` module that is ours alone, which freezegun neither finds nor replaces.
+_time: Any = BuiltinImporter.create_module(ModuleSpec("time", None))
+BuiltinImporter.exec_module(_time)
+# It is the monotonic clock, except on Windows before Python 3.13, where that ticks too coarsely.
+monotonic_ns: Callable[[], int] = _time.perf_counter_ns
+wall_ns: Callable[[], int] = _time.time_ns
+
+ORIGIN_NS = monotonic_ns()
+FREE_THREADED = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
+
+forks = 0  # How many lie between the first process and this one.
+exiting = False
+has_survivors = False  # Whether any job has asked to survive a fork.
+kept: list[ExitHandler] = []  # These have hooks for exit, and nothing else keeps them alive.
+
+_handlers: set[weakref.ref[ExitHandler]] = set()
+_exited = False
+_told_multiprocessing = False
+_child_exit: Any = None
+_late_hooks: list[None] = []  # One item for each time that `_after_late_hook` was registered.
+_late_hooks_left = 0
+
+
+def register(handler: ExitHandler) -> None:
+    _handlers.add(weakref.ref(handler, _handlers.discard))
+
+
+def _alive() -> list[ExitHandler]:
+    handlers = (ref() for ref in _handlers.copy())
+    return [handler for handler in handlers if handler is not None and not handler.terminated()]
+
+
+def has_exited() -> bool:
+    return _exited or sys.is_finalizing()
+
+
+def _exit() -> None:
+    global exiting, _exited
+    exiting = True
+    seen: set[ExitHandler] = set()
+    while waiting := [handler for handler in _alive() if handler not in seen]:
+        soonest = min(handler.wave for handler in waiting)
+        wave = [handler for handler in waiting if handler.wave == soonest]
+        seen.update(wave)
+        for handler in wave:
+            handler.begin_exit()
+        for handler in wave:
+            handler.finish_exit()
+    _exited = True
+
+
+def _before_fork() -> None:
+    """A child's hooks run in the order registered, so one that is registered now runs last."""
+    if has_survivors:
+        os.register_at_fork(after_in_child=_after_late_hook)
+        _late_hooks.append(None)
+
+
+def _after_fork() -> None:
+    global forks, _late_hooks_left
+    forks += 1
+    _late_hooks_left = len(_late_hooks)
+    for handler in _alive():
+        handler.after_fork()
+    if not _late_hooks:
+        _after_late_hook()
+
+
+def _after_late_hook() -> None:
+    global _late_hooks_left
+    _late_hooks_left -= 1
+    if _late_hooks_left <= 0:  # A hook cannot be unregistered, so those of earlier forks run too.
+        for handler in _alive():
+            handler.after_fork_hooks()
+
+
+def arrange_exit_in_child(_: object = None) -> None:
+    """The forked children of `multiprocessing` skip our atexit handler: use its own."""
+    global _child_exit, _told_multiprocessing
+    if "multiprocessing.util" not in sys.modules:
+        return
+    import multiprocessing.util
+
+    if not _told_multiprocessing:  # A new child forgets its finalizers, and then calls this.
+        _told_multiprocessing = True
+        multiprocessing.util.register_after_fork(_exit, arrange_exit_in_child)
+    forked = multiprocessing.parent_process() and multiprocessing.get_start_method(True) != "spawn"
+    if forked and not (_child_exit and _child_exit.still_active()):
+        _child_exit = multiprocessing.util.Finalize(None, _exit_when_alone, exitpriority=100)
+
+
+def _exit_when_alone() -> None:
+    def others() -> list[threading.Thread]:
+        me = threading.current_thread()
+        return [t for t in threading.enumerate() if t is not me and t.is_alive() and not t.daemon]
+
+    def wait_and_exit() -> None:
+        while threads := others():
+            threads[0].join()
+        _exit()
+
+    if others():  # They are joined after this returns, and so is one more.
+        threading.Thread(target=wait_and_exit, name="tickwell-exit", daemon=False).start()
+    else:
+        _exit()
+
+
+atexit.register(_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

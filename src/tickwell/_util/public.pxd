@@ -1,0 +1,1 @@
+from tickwell._util cimport native

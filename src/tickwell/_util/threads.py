@@ -1,0 +1,60 @@
+"""Starting a thread of our own, and waking one.
+
+Names in `threading` are looked up at each use, since gevent may replace them after our import.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from contextvars import Context
+from types import BuiltinFunctionType
+
+from tickwell._util.errors import ShutdownError
+from tickwell._util.process import arrange_exit_in_child, has_exited
+
+# On Windows a lock wait is deaf to Ctrl-C, so it is cut into slices.
+_LONGEST_WAIT_S = 0.2 if sys.platform == "win32" else 86_400
+
+
+class Wakeup:
+    """A token that one thread sleeps on. Setting it never blocks, and is never lost."""
+
+    __slots__ = ("_lock",)
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def set(self, _: object = None) -> None:
+        try:
+            self._lock.release()
+        except RuntimeError:
+            pass  # It was set already.
+
+    def wait(self, ns: int) -> bool:
+        """Returns whether it was set, and clears it. A long wait may end early."""
+        seconds = ns / 1e9
+        return self._lock.acquire(True, seconds if seconds < _LONGEST_WAIT_S else _LONGEST_WAIT_S)
+
+
+def threads_are_green() -> bool:
+    return not isinstance(threading.get_ident, BuiltinFunctionType)
+
+
+def yield_gil() -> None:
+    """Compiled code lets other threads and signal handlers run only inside interpreted code."""
+
+
+def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
+    if has_exited():  # The thread would never run, and starting it can hang.
+        raise ShutdownError(
+            "cannot schedule new futures after interpreter shutdown: "
+            "import tickwell before you register the atexit handler that uses it"
+        )
+    arrange_exit_in_child()
+    real = threading.Timer.__base__  # Somebody's test may have put a mock at `threading.Thread`.
+    assert real is not None
+    # It is a daemon, since the others are joined before atexit, and we must outlive them.
+    thread: threading.Thread = real(target=target, name=name, daemon=True)
+    Context().run(thread.start)  # A free-threaded Python would hand it the caller's context.
+    return thread
