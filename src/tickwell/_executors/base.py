@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-from tickwell._executors.abstract import AbstractScheduledEventExecutor, set_by_init
+from tickwell._executors.abstract import AbstractScheduledEventExecutor
 from tickwell._executors.scheduling import Executing
 from tickwell._futures.future import Future
 from tickwell._jobs.placement import Placement
@@ -16,6 +16,7 @@ from tickwell._loop.driver import Driver, LoopOptions
 from tickwell._loop.event_loop import EventLoop
 from tickwell._loop.reporter import Observer
 from tickwell._placement.external import HasLoops
+from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback
 from tickwell._util.durations import Clock, Duration, nonnegative_ns
 from tickwell._util.public import public, refuse_copy

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from tickwell._executors.abstract import set_by_init
 from tickwell._executors.base import Stats, Uncopyable
 from tickwell._executors.methods import Scheduling
 from tickwell._executors.scheduling import Executing, Submitting
@@ -21,6 +20,7 @@ from tickwell._loop.event_loop import EventLoop
 from tickwell._loop.reporter import Observer
 from tickwell._loop.shutdown import Termination
 from tickwell._placement.external import HasLoops
+from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, whole_number
 from tickwell._util.durations import Clock, Duration
 from tickwell._util.public import public

@@ -69,6 +69,8 @@ def supervised(
             f"retry must be a tickwell.Retry, not {quote(retry)}: say which errors are worth "
             f"another try, as in retry=tickwell.Retry(OSError, attempts={attempts})"
         )
+    if retry is not None:
+        retry._attempts  # noqa: B018  # It raises if a subclass has skipped `__init__`.
     inner = Owner(owner.loop, owner.placement, None)
     return Owner(owner.loop, Supervised(inner, timeout_ns, retry, new_claim), owner.scope)
 

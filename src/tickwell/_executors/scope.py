@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from tickwell._executors.abstract import set_by_init
 from tickwell._executors.base import BaseExecutor, Uncopyable
 from tickwell._executors.group import ScheduledExecutorGroup
 from tickwell._executors.job_options import placed
@@ -23,6 +22,7 @@ from tickwell._jobs.timer import ScheduledFuture
 from tickwell._loop.advice import unfinished_timers
 from tickwell._loop.reporter import Observer
 from tickwell._placement.external import HasLoops, RunOn, check_run_on
+from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, checked_name
 from tickwell._util.clock import later, system_now
 from tickwell._util.durations import SECOND, Clock, Duration, nonnegative_ns

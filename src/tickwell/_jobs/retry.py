@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
 from tickwell._jobs.cadence import draw
+from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, whole_number
 from tickwell._util.clock import to_ns
 from tickwell._util.durations import Duration, nonnegative_ns
@@ -30,6 +31,8 @@ class Retry:
         randomize: Draw each wait from 0 to the backoff.
         wait: `wait(error, attempt)` gives the next wait, or None for the usual backoff.
     """
+
+    _attempts: int = set_by_init()
 
     def __init__(
         self,
