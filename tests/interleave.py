@@ -10,6 +10,7 @@ import itertools
 import os
 import sys
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -63,13 +64,24 @@ def two_traced_threads():
             sys.settrace(before)
 
 
-def interleave(helper, calls, first, schedule):
-    """Run calls[0] on this thread and calls[1] on `helper`. Returns how many lines each ran."""
+def interleave(helper, calls, first, schedule, every_line=True):
+    """Run calls[0] on this thread and calls[1] on `helper`. Returns how many lines each ran.
+
+    Without `every_line`, a line counts only at its first two visits from each calling line, and
+    those of the timer queue, which one thread owns, only where they call something atomic.
+    """
     batons = [threading.Semaphore(first == 0), threading.Semaphore(first == 1)]
     budget, lines, finished, errors = list(schedule), [0, 0], [], []
 
     def act(me):
-        def on_line(_):
+        visits = Counter()
+
+        def on_line(frame):
+            if not every_line:
+                place = (frame.f_code, frame.f_lineno, frame.f_back.f_code, frame.f_back.f_lineno)
+                visits[place] += 1
+                if visits[place] > 2 or frame.f_code.co_filename.endswith("timer_queue.py"):
+                    return
             if budget and not finished and budget[0] == 0:
                 budget.pop(0)
                 batons[1 - me].release()

@@ -331,8 +331,8 @@ def plant(monkeypatch, owner, name, right, wrong):
 def test_the_harness_finds_a_planted_lost_wake_up(helper, monkeypatch):
     plant(
         monkeypatch,
-        tickwell._engine.Engine,
-        "plan_sleep",
+        tickwell._loop.event_loop.EventLoop,
+        "_plan_sleep",
         "self.wake_at = NEVER",
         "self.wake_at = ASAP",
     )
@@ -341,6 +341,6 @@ def test_the_harness_finds_a_planted_lost_wake_up(helper, monkeypatch):
 
 
 def test_the_harness_finds_a_planted_double_completion(helper, monkeypatch):
-    plant(monkeypatch, tickwell._native, "swap", "if link[1] is mine:", "if True:")
+    plant(monkeypatch, tickwell._util.native, "swap", "if link[2] is mine:", "if True:")
     with pytest.raises(AssertionError, match="completed twice"):
         explore(helper, "due", ("start", "cancel"))

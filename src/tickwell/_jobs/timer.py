@@ -143,5 +143,5 @@ def new_timer(cls: type[K], owner: Owner, deadline: int, flags: int, fn: Any, ar
     timer = task.new_task(cls, owner, deadline, flags | TIMER, fn, args)
     timer._deadline = deadline
     timer._sequence = native.bump(owner.loop._sequence)
-    timer._slot = UNSEEN
+    timer._slot, timer._index = UNSEEN, 0
     return timer
