@@ -2,6 +2,7 @@ import os
 import sys
 
 import pytest
+from stores import address, path, proxy, redis, redis_port, redis_url, store  # noqa: F401
 from support import KINDS, running
 
 import tickwell

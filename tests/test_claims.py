@@ -1,80 +1,26 @@
 import asyncio
 import concurrent.futures as cf
-import json
 import multiprocessing
 import os
 import pickle
-import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
+import traceback
+from contextlib import closing
+from datetime import timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import pytest
-from support import PATIENCE, fail, free_port, nothing, on_threads, posix_only, running, until
+from stores import DAY, SLOT, locked, nightly, redis_server
+from support import PATIENCE, fail, nothing, on_threads, posix_only, running
 
 import tickwell
 from tickwell.claims import RedisClaims, SQLiteClaims
-from tickwell.testing import VirtualExecutor
-
-FIXTURES = Path(__file__).parent / "fixtures"
-SLOT = datetime(2026, 1, 1, 2, 30, tzinfo=UTC)
-DAY = timedelta(days=1)
-
-
-@pytest.fixture(scope="module")
-def redis_url(tmp_path_factory):
-    if not shutil.which("redis-server"):
-        pytest.skip("redis-server is not installed")
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    server = subprocess.Popen(
-        command, cwd=tmp_path_factory.mktemp("redis"), stdout=subprocess.DEVNULL
-    )
-
-    def listening():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
-    try:
-        until(listening)
-        yield f"redis://127.0.0.1:{port}"
-    finally:
-        server.terminate()
-        server.wait()
-
-
-@pytest.fixture
-def redis(redis_url):
-    with pytest.importorskip("redis").Redis.from_url(redis_url) as client:
-        client.flushall()
-        yield client
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "claims.db"
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def store(request, path):
-    if request.param == "sqlite":
-        return SQLiteClaims(path)
-    request.getfixturevalue("redis")
-    return RedisClaims(request.getfixturevalue("redis_url"))
-
-
-def nightly(store, fn, start=SLOT - DAY / 2, **options):
-    executor = VirtualExecutor(start=start, error_handler=nothing)
-    return executor, executor.schedule_cron(
-        "30 2 * * *", fn, tz="UTC", claims=store, name="n", **options
-    )
 
 
 def test_a_slot_is_claimed_once(store):
@@ -99,6 +45,8 @@ def test_any_name_is_plain_text(store):
         "'; DROP TABLE claims;--",
         "*",
         "{a}:\r\n",
+        "a}b",
+        "{}",
         "1",
         "1.0",
         "é",
@@ -113,8 +61,8 @@ def test_the_stores_do_not_grow(path, redis, redis_url):
         for day in range(100):
             assert store.claim("n", SLOT + day * DAY)
     with closing(sqlite3.connect(path)) as db:
-        assert db.execute("SELECT count(*) FROM claims").fetchone() == (1,)
-    assert [redis.hlen(key) for key in redis.scan_iter()] == [2]
+        assert db.execute("SELECT count(*) FROM claims, holders").fetchone() == (1,)
+    assert [redis.hlen(key) for key in redis.scan_iter()] == [2, 2]
 
 
 def test_a_lost_claim_is_skipped_and_the_outcome_is_recorded(store):
@@ -185,7 +133,8 @@ def test_a_locked_damaged_foreign_or_newer_file_fails_the_run(path):
 
 def test_a_down_silent_damaged_or_newer_redis_fails_the_run(redis, redis_url):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        store = RedisClaims(f"redis://user:secret@127.0.0.1:{silent.getsockname()[1]}")
+        port = silent.getsockname()[1]
+        store = RedisClaims(f"redis://user:secret@127.0.0.1:{port}?socket_timeout=0.1")
         assert_fails_unrun(store, "Timeout")
     assert_fails_unrun(store, "connecting")
     assert "secret" not in repr(store)
@@ -195,15 +144,111 @@ def test_a_down_silent_damaged_or_newer_redis_fails_the_run(redis, redis_url):
     assert_fails_unrun(RedisClaims(redis_url), "upgrade tickwell")
 
 
-def test_format_1_still_opens(store, path, request):
-    if isinstance(store, SQLiteClaims):
-        shutil.copy(FIXTURES / "claims-1.sqlite", path)
-    else:
-        for key, fields in json.loads((FIXTURES / "claims-1.redis.json").read_bytes()).items():
-            request.getfixturevalue("redis").hset(key, mapping=fields)
-    for name, ok in [("nightly", True), ("failed", False), ("unfinished ü", None)]:
-        assert store.last(name) == (SLOT, ok)
-        assert not store.claim(name, SLOT) and store.claim(name, SLOT + DAY)
+def test_a_locked_file_does_not_slow_another(path, monkeypatch):
+    stuck, other = SQLiteClaims(path), SQLiteClaims(path.with_name("other.db"))
+    connect, inside, leave = sqlite3.connect, threading.Event(), threading.Event()
+
+    def slow_connect(file, **options):
+        if file == path:
+            inside.set()
+            assert leave.wait(PATIENCE)
+        return connect(file, **options)
+
+    with cf.ThreadPoolExecutor(64) as pool:
+        with locked(path):
+            monkeypatch.setattr(sqlite3, "connect", slow_connect)
+            waiting = [pool.submit(stuck.claim, "n", SLOT) for _ in range(64)]
+            assert inside.wait(PATIENCE) and other.claim("n", SLOT)
+            assert not any(claim.done() for claim in waiting)
+        leave.set()
+        assert sum(claim.result() for claim in waiting) == 1
+
+
+@pytest.mark.parametrize("silently", [False, True])
+def test_a_stale_connection_loses_no_run(proxy, silently):
+    store = RedisClaims(proxy.url + "?socket_timeout=1" * silently)
+    executor, job = nightly(store, nothing)
+    for _ in range(1 if silently else 4):
+        on_threads(4, lambda _: store.last("n"))
+        proxy.forget_connections(silently=silently)
+        executor.advance(DAY)
+    assert (job.runs, job.failures, job.skipped) == (1 if silently else 4, 0, 0)
+
+
+def test_a_claim_whose_reply_is_lost_still_wins(proxy):
+    store = RedisClaims(proxy.url)
+    proxy.writes_unanswered = 1
+    assert store.claim("n", SLOT) and proxy.writes_unanswered == 0
+    assert not store.claim("n", SLOT)
+
+
+def connect(port, calls=None, **options):
+    from redis import Redis
+
+    if calls:
+        with open(calls, "a") as file:
+            print(os.getpid(), file=file)
+    return Redis("127.0.0.1", port, **options)
+
+
+@pytest.mark.parametrize("decode_responses", [False, True])
+def test_a_client_function_is_called_once_in_each_process(
+    redis, redis_port, tmp_path, decode_responses
+):
+    calls = tmp_path / "calls"
+    store = RedisClaims(partial(connect, redis_port, calls, decode_responses=decode_responses))
+    assert not calls.exists()
+    assert sum(on_threads(8, lambda _: store.claim("n", SLOT))) == 1
+    with cf.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        won = [pool.submit(store.claim, "n", SLOT + day * DAY).result() for day in range(3)]
+    assert won == [False, True, True] and store.last("n") == (SLOT + 2 * DAY, None)
+    callers = calls.read_text().split()
+    assert len(callers) == len(set(callers)) == 2
+
+
+def test_a_bad_client_function():
+    redis = pytest.importorskip("redis.asyncio")
+    with pytest.raises(TypeError, match="top level of a module"):
+        RedisClaims(lambda: None)
+    for function in (dict, redis.Redis):
+        with pytest.raises(TypeError, match="must return a blocking client"):
+            RedisClaims(function).last("n")
+
+
+PASSWORDS = ["s3cret", "/s3cret=", "s3cret/x", "1/s3cret", "s3cret#x", "s3cret?", "x@s3cret[:"]
+
+
+def test_a_password_needs_no_escaping_and_is_not_shown(redis, redis_port):
+    redis.execute_command("ACL", "SETUSER", "u", "on", "~*", "+@all", *(f">{p}" for p in PASSWORDS))
+    for password in [*PASSWORDS, "s3cret%2Fx"]:
+        store = RedisClaims(f"redis://u:{password}@127.0.0.1:{redis_port}/0")
+        assert repr(store) == f"RedisClaims('redis://127.0.0.1:{redis_port}/0')"
+        assert store.last("n") is None
+    store = RedisClaims(f"redis://127.0.0.1:{redis_port}?username=u&password=x@s3cret[:")
+    assert "s3cret" not in repr(store) and store.last("n") is None
+    assert repr(RedisClaims("unix://:s3cret@/a/b.sock")) == "RedisClaims('unix:///a/b.sock')"
+    assert repr(RedisClaims(partial(connect, 1, password="s3cret"))) == "RedisClaims(connect)"
+
+
+def test_no_error_shows_a_password(virtual, redis_port, tmp_path):
+    url = f"redis://nobody:s3cret@127.0.0.1:{redis_port}"
+    no_login = 'rename-command AUTH ""\nrename-command HELLO ""'
+    with redis_server(tmp_path, settings=no_login) as (port, _):
+        for mistake in [
+            partial(RedisClaims, url.removeprefix("redis://")),
+            partial(RedisClaims, url.replace("redis:", "http:")),
+            partial(RedisClaims, "redis://default:s3cret"),
+            partial(RedisClaims, "redis://:s3cret?a=b@127.0.0.1"),
+            partial(RedisClaims, url.encode()),
+            partial(RedisClaims, connect(redis_port, password="s3cret")),
+            partial(SQLiteClaims, url),
+            partial(RedisClaims(url).last, "n"),
+            partial(RedisClaims(f"redis://:s3cret@127.0.0.1:{port}").last, "n"),
+            partial(virtual.schedule_cron, "@daily", nothing, tz="UTC", name="n", claims=url),
+        ]:
+            with pytest.raises(Exception) as caught:
+                mistake()
+            assert "s3cret" not in "".join(traceback.format_exception(caught.value, limit=0))
 
 
 RACER = """

@@ -26,7 +26,7 @@ def check_claims(claims: Any, name: str | None, catch_up: Duration, lease: Durat
     if isinstance(claims, type) or not all(hasattr(claims, m) for m in ("claim", "finish", "last")):
         raise TypeError(
             "claims must be a store such as tickwell.claims.SQLiteClaims(path), with claim(), "
-            f"finish() and last(), not {quote(claims)}"
+            f"finish() and last(), not {type(claims).__name__}"
         )
     if name is None or name == "":
         raise ValueError("claims needs a name that every process shares: add name='nightly'")

@@ -1,16 +1,42 @@
-"""What both stores keep: for each job name, its latest claimed slot and how that ended.
+"""What both stores keep for each job name. Times are microseconds since the Unix epoch.
 
-A slot can be claimed only if it is later than that one, so a store never grows with time.
+A slot can be claimed only if it is later than the record's, so a store never grows with time.
 """
 
+from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple, TypeVar
 
 from tickwell._util.durations import to_datetime, to_wall_ns
+
+T = TypeVar("T")
 
 FORMAT = 1
 TIMEOUT_S = 5
 
-Last = tuple[datetime, bool | None] | None
+
+class Record(NamedTuple):
+    """The latest claimed slot, and how it ended. Version 0.1 reads and writes only this."""
+
+    slot: int
+    ok: bool | None
+
+
+class Holder(NamedTuple):
+    """The last run to make a claim. Its slot is behind the record's if version 0.1 came after."""
+
+    slot: int
+    token: str
+    expires: int | None  # None if the run took no lease, or has finished
+
+
+class State(NamedTuple):
+    record: Record | None
+    holder: Holder | None
+
+
+# From a state and the store's time, the next state and an answer. It may be called again.
+Rule = Callable[[State, int], tuple[State, T]]
 
 
 def encode_name(name: str) -> bytes:
@@ -20,12 +46,11 @@ def encode_name(name: str) -> bytes:
 
 
 def encode_slot(slot: datetime) -> int:
-    """Microseconds since the Unix epoch."""
     return to_wall_ns(slot, "slot") // 1000
 
 
-def decode(slot: int | bytes, ok: int | bytes | None) -> Last:
-    return to_datetime(int(slot) * 1000), None if ok is None else bool(int(ok))
+def decode_slot(slot: int) -> datetime:
+    return to_datetime(slot * 1000)
 
 
 def too_new(store: object, found: int) -> RuntimeError:

@@ -1,88 +1,116 @@
-"""Claims in Redis, for many hosts."""
+"""Claims in Redis, for many hosts. One script reads, and another writes if nothing has changed."""
 
-from datetime import datetime
+import functools
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 from tickwell._util.errors import missing_extra
-from tickwell.claims._record import (
-    FORMAT,
-    TIMEOUT_S,
-    Last,
-    decode,
-    encode_name,
-    encode_slot,
-    too_new,
-)
+from tickwell.claims._record import FORMAT, Holder, Record, Rule, State, T, too_new
+from tickwell.claims._redis_client import FromFunction, FromURL
+from tickwell.claims._store import Store
 
-_PREFIX = b"tickwell:claims:"
-
-# A script is atomic. Each answers with the record's format, and then its own result.
-_READ = f"""
-local format, slot, ok = unpack(redis.call('HMGET', KEYS[1], 'format', 'slot', 'ok'))
-if tonumber(format) and tonumber(format) > {FORMAT} then return {{format}} end
-if redis.call('EXISTS', KEYS[1]) == 1 and not (tonumber(format) and tonumber(slot)) then
+# In what the scripts take and give, an empty string stands for a field that is absent.
+_LOAD = """
+local record = redis.call('HMGET', KEYS[1], 'format', 'slot', 'ok')
+local holder = redis.call('HMGET', KEYS[2], 'slot', 'token', 'expires')
+local found = {}
+for i = 1, 3 do found[i], found[i + 3] = record[i] or '', holder[i] or '' end
+"""
+_READ = f"""{_LOAD}
+local newer = (tonumber(found[1]) or 0) > {FORMAT}
+local whole = tonumber(found[1]) and tonumber(found[2])
+if not (newer or whole) and redis.call('EXISTS', KEYS[1]) == 1 then
     return redis.error_reply('ERR this claims record is damaged: delete its key')
 end
+return {{found, redis.call('TIME')}}
 """
-_CLAIM = f"""{_READ}
-if slot and tonumber(slot) >= tonumber(ARGV[1]) then return {{{FORMAT}, 0}} end
-redis.call('HSET', KEYS[1], 'format', {FORMAT}, 'slot', ARGV[1])
-redis.call('HDEL', KEYS[1], 'ok')
-return {{{FORMAT}, 1}}
-"""
-_FINISH = f"""{_READ}
-if slot == ARGV[1] then redis.call('HSET', KEYS[1], 'ok', ARGV[2]) end
-return {{{FORMAT}}}
-"""
-_LAST = f"""{_READ}
-return {{{FORMAT}, slot or '', ok or ''}}
+_SWAP = f"""{_LOAD}
+for i = 1, 6 do if found[i] ~= ARGV[i] then return 0 end end
+for i, field in ipairs({{'format', 'slot', 'ok', 'slot', 'token', 'expires'}}) do
+    local key, value = KEYS[i <= 3 and 1 or 2], ARGV[i + 6]
+    if value == '' then redis.call('HDEL', key, field)
+    else redis.call('HSET', key, field, value) end
+end
+return 1
 """
 
 
-class RedisClaims:
-    """Claims in the Redis server at `url`, such as "redis://localhost:6379/0"."""
+class RedisClaims(Store):
+    """Claims in the Redis server at `url`, such as "redis://localhost:6379/0".
 
-    def __init__(self, url: str) -> None:
+    For Sentinel or Cluster, give a picklable function that returns a client instead. It is called
+    once in each process, on first use.
+    """
+
+    def __init__(self, url: str | Callable[[], Any]) -> None:
         try:
-            from redis import Redis
-            from redis.backoff import NoBackoff
-            from redis.retry import Retry
+            import redis  # noqa: F401
         except ImportError as error:
             raise missing_extra("RedisClaims", "redis") from error
-        if not isinstance(url, str):
-            raise TypeError(f"url must be a string such as 'redis://localhost', not {url!r:.60}")
-        self._url = url.strip()
-        self._redis = Redis.from_url(
-            self._url,
-            socket_timeout=TIMEOUT_S,
-            socket_connect_timeout=TIMEOUT_S,
-            retry=Retry(NoBackoff(), 0),  # a repeated claim would lose to itself, silently
-        )
+        if not (isinstance(url, str) or callable(url)):
+            raise TypeError(
+                "url must be a string such as 'redis://localhost', or a function that returns a "
+                f"client, not {type(url).__name__}"
+            )
+        self._source = FromURL(url) if isinstance(url, str) else FromFunction(url)
 
-    def claim(self, name: str, slot: datetime) -> bool:
-        """Whether the caller, and nobody else, may run this slot."""
-        return bool(self._run(_CLAIM, name, encode_slot(slot))[0])
+    def _apply(self, name: bytes, rule: Rule[T]) -> T:
+        import redis
 
-    def finish(self, name: str, slot: datetime, ok: bool) -> None:
-        """Record how a claimed run ended, unless a later slot has been claimed."""
-        self._run(_FINISH, name, encode_slot(slot), int(bool(ok)))
+        client = self._source.client()
+        try:
+            with suppress(redis.ConnectionError, redis.TimeoutError):
+                return self._transact(client, name, rule)
+            # The connection may have gone stale while it was idle, and so may the others.
+            with suppress(AttributeError, TypeError):  # not every client has such a pool
+                client.connection_pool.disconnect(inuse_connections=False)
+            return self._transact(client, name, rule)
+        except redis.ResponseError as error:
+            # A server that does not know the command to log in quotes its arguments.
+            message, quoted, _ = str(error).partition(", with args beginning")
+            if quoted:
+                error.args, error.__context__ = (message,), None
+            raise
 
-    def last(self, name: str) -> Last:
-        """The latest claimed slot, in UTC, and its outcome: None while it is unfinished."""
-        slot, ok = self._run(_LAST, name)
-        return decode(slot, ok or None) if slot else None
-
-    def _run(self, script: str, name: str, *values: int) -> list[Any]:
-        redis: Any = self._redis
-        found, *result = redis.eval(script, 1, _PREFIX + encode_name(name), *values)
-        if int(found) > FORMAT:
-            raise too_new(self, int(found))
-        return list(result)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RedisClaims, (self._url,)
+    def _transact(self, client: Any, name: bytes, rule: Rule[T]) -> T:
+        keys = _keys(name)
+        while True:
+            found, (seconds, microseconds) = client.eval(_READ, 2, *keys)
+            if int(found[0] or FORMAT) > FORMAT:
+                raise too_new(self, int(found[0]))
+            old = _decode(found)
+            new, answer = rule(old, int(seconds) * 1_000_000 + int(microseconds))
+            if new == old or client.eval(_SWAP, 2, *keys, *found, *_encode(new)):
+                return answer
 
     def __repr__(self) -> str:
-        url = urlsplit(self._url)  # shown without its password
-        return f"RedisClaims('{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}')"
+        return f"RedisClaims({self._source!r})"
+
+
+@functools.lru_cache(maxsize=1024)
+def _keys(name: bytes) -> tuple[bytes, bytes]:
+    """The keys of the record and of the holder, which a cluster needs in one hash slot."""
+    from redis.crc import key_slot
+
+    key = b"tickwell:claims:" + name
+    if b"}" not in key:
+        return key, b"tickwell:holders:{%b}" % key
+    slot = key_slot(key)  # a hash tag cannot hold a brace, so find a number that hashes alike
+    tag = next(tag for tag in itertools.count() if key_slot(b"%d" % tag) == slot)
+    return key, b"tickwell:holders:{%d}%b" % (tag, name)
+
+
+def _decode(fields: list[Any]) -> State:
+    _, slot, ok, held, token, expires = (f.decode() if isinstance(f, bytes) else f for f in fields)
+    return State(
+        Record(int(slot), bool(int(ok)) if ok else None) if slot else None,
+        Holder(int(held), token, int(expires) if expires else None) if held else None,
+    )
+
+
+def _encode(state: State) -> list[int | str]:
+    record = (FORMAT, *state.record) if state.record else (None, None, None)
+    fields = (*record, *(state.holder or (None, None, None)))
+    return ["" if f is None else f if isinstance(f, str) else int(f) for f in fields]

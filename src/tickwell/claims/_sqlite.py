@@ -4,102 +4,107 @@ import os
 import sqlite3
 import threading
 import time
-from contextlib import closing
-from datetime import datetime
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from weakref import WeakValueDictionary
 
-from tickwell.claims._record import (
-    FORMAT,
-    TIMEOUT_S,
-    Last,
-    decode,
-    encode_name,
-    encode_slot,
-    too_new,
-)
+from tickwell.claims._record import FORMAT, TIMEOUT_S, Holder, Record, Rule, State, T, too_new
+from tickwell.claims._store import Store
 
 _APPLICATION_ID = 0x7469636B  # "tick"
-
-# SQLite keeps its file locks in process memory, and a child must not inherit one that is held.
-_connected = threading.RLock()
+_NOW = "SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
 
 
-def _fresh_lock() -> None:
-    global _connected
-    _connected = threading.RLock()
+class _FileLocks:
+    """A lock for each file in use, held while it is open, and by a fork.
+
+    SQLite keeps its own locks in process memory, and a child must not inherit one that is held.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._guard = threading.RLock()
+        self._locks: WeakValueDictionary[Path, threading.RLock] = WeakValueDictionary()
+        self._held: list[ExitStack] = []
+
+    def get(self, path: Path) -> "threading.RLock":
+        with self._guard:
+            return self._locks.setdefault(path, threading.RLock())
+
+    def acquire_all(self) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(self._guard)
+            for lock in list(self._locks.values()):
+                stack.enter_context(lock)
+            self._held.append(stack.pop_all())
+
+    def release_all(self) -> None:
+        self._held.pop().close()
 
 
+_locks = _FileLocks()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=lambda: _connected.acquire(),
-        after_in_parent=lambda: _connected.release(),
-        after_in_child=_fresh_lock,
+        before=_locks.acquire_all, after_in_parent=_locks.release_all, after_in_child=_locks.reset
     )
 
 
-class SQLiteClaims:
+class SQLiteClaims(Store):
     """Claims in the SQLite file at `path`, which is made on first use."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if os.fspath(path) in ("", ":memory:"):
+        text = os.fspath(path)
+        if text in ("", ":memory:"):
             raise ValueError("claims are shared between processes: give the path of a file")
-        if os.fspath(path).startswith("sqlite:"):
-            raise ValueError(f"{path!r} is a URL: give the path of a file, such as claims.db")
+        if text.startswith("sqlite:") or "://" in text[2:]:  # a URL may hold a password
+            raise ValueError(
+                "path is a URL: give the path of a file, such as claims.db, or use RedisClaims"
+            )
         self._path = Path(path).expanduser().absolute()
         if self._path.is_dir():
             raise ValueError(f"{self._path} is a folder: name a file, such as claims.db")
         if not self._path.parent.is_dir():
             raise ValueError(f"there is no folder {self._path.parent}: make it first")
 
-    def claim(self, name: str, slot: datetime) -> bool:
-        """Whether the caller, and nobody else, may run this slot."""
-        _, changed = self._transact(
-            "INSERT INTO claims VALUES (CAST(? AS TEXT), ?, NULL) ON CONFLICT (name) "
-            "DO UPDATE SET slot = excluded.slot, ok = NULL WHERE excluded.slot > slot",
-            encode_name(name),
-            encode_slot(slot),
-        )
-        return changed == 1
-
-    def finish(self, name: str, slot: datetime, ok: bool) -> None:
-        """Record how a claimed run ended, unless a later slot has been claimed."""
-        self._transact(
-            "UPDATE claims SET ok = ? WHERE name = CAST(? AS TEXT) AND slot = ?",
-            bool(ok),
-            encode_name(name),
-            encode_slot(slot),
-        )
-
-    def last(self, name: str) -> Last:
-        """The latest claimed slot, in UTC, and its outcome: None while it is unfinished."""
-        row, _ = self._transact(
-            "SELECT slot, ok FROM claims WHERE name = CAST(? AS TEXT)", encode_name(name)
-        )
-        return None if row is None else decode(*row)
-
-    def _transact(self, statement: str, *values: object) -> tuple[Any, int]:
-        give_up = time.monotonic() + TIMEOUT_S
+    def _apply(self, name: bytes, rule: Rule[T]) -> T:
+        give_up, wait = time.monotonic() + TIMEOUT_S, 0.001
         while True:
             try:
-                with _connected, closing(self._connect()) as db:
-                    db.execute("BEGIN IMMEDIATE")
-                    self._check_format(db)
-                    cursor = db.execute(statement, values)
-                    row = next(iter(cursor.fetchall()), None)
-                    db.execute("COMMIT")
-                    return row, cursor.rowcount
+                with _locks.get(self._path), closing(self._connect()) as db:
+                    return self._transact(db, name, rule)
             except sqlite3.Error as error:
                 busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
                 if not busy or time.monotonic() > give_up:
                     error.add_note(f"in the claims store {self._path}")
                     raise
-            time.sleep(0.005)  # here, rather than in SQLite, where it would hold up a fork
+            time.sleep(wait)  # here, rather than in SQLite, where it would hold up a fork
+            wait = min(wait * 2, 0.05)
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self._path, timeout=0.02, isolation_level=None)
+        return sqlite3.connect(self._path, timeout=0, isolation_level=None)
 
-    def _check_format(self, db: sqlite3.Connection) -> None:
+    def _transact(self, db: sqlite3.Connection, name: bytes, rule: Rule[T]) -> T:
+        db.execute("BEGIN")  # most claims lose, and those need no write lock
+        self._prepare(db)
+        where = "WHERE name = CAST(? AS TEXT)"
+        record = db.execute(f"SELECT slot, ok FROM claims {where}", [name]).fetchone()
+        holder = db.execute(f"SELECT slot, token, expires FROM holders {where}", [name]).fetchone()
+        old = State(
+            record and Record(record[0], None if record[1] is None else bool(record[1])),
+            holder and Holder(*holder),
+        )
+        new, answer = rule(old, db.execute(_NOW).fetchone()[0])
+        for table, before, row in zip(("claims", "holders"), old, new, strict=True):
+            if row is not None and row != before:
+                values = "CAST(? AS TEXT)" + ", ?" * len(row)
+                db.execute(f"REPLACE INTO {table} VALUES ({values})", (name, *row))
+        db.execute("PRAGMA busy_timeout = 20")  # the commit waits for readers, who are brief
+        db.execute("COMMIT")
+        return answer
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
         if db.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID:
             found = db.execute("PRAGMA user_version").fetchone()[0]
             if found > FORMAT:
@@ -113,6 +118,10 @@ class SQLiteClaims:
                 "CREATE TABLE claims (name TEXT PRIMARY KEY, slot INTEGER NOT NULL, ok INTEGER) "
                 "WITHOUT ROWID"
             )
+        db.execute(
+            "CREATE TABLE IF NOT EXISTS holders (name TEXT PRIMARY KEY, slot INTEGER NOT NULL, "
+            "token TEXT NOT NULL, expires INTEGER) WITHOUT ROWID"
+        )
 
     def __repr__(self) -> str:
         return f"SQLiteClaims({str(self._path)!r})"
