@@ -72,6 +72,12 @@ class Proxy:
         with self._lock:
             (self._silent if silently else self._doomed).update(self._peers)
 
+    @contextmanager
+    def outage(self):
+        self.down = True
+        yield
+        self.down = False
+
     def close(self):
         self._open = False
         self._thread.join(PATIENCE)
