@@ -10,7 +10,7 @@ from tickwell._futures.owner import Owner
 from tickwell._jobs.cadence import Calendar, SlotCall
 from tickwell._placement.external import External
 from tickwell._util.durations import Duration, nonnegative_ns
-from tickwell._util.errors import SlotTaken, StopRepeating, quote
+from tickwell._util.errors import SlotTaken, StopRepeating
 
 
 def check_claims(claims: Any, name: str | None, catch_up: Duration, lease: Duration | None) -> int:
