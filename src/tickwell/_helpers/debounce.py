@@ -16,11 +16,12 @@ from tickwell._helpers.common import check_executor, job_options, mirror
 from tickwell._jobs.timer import ScheduledFuture
 from tickwell._placement.external import RunOn
 from tickwell._util import process
+from tickwell._util.attributes import set_by_init
 from tickwell._util.cell import Cell
 from tickwell._util.checks import not_callable
 from tickwell._util.clock import later
 from tickwell._util.durations import Duration, nonnegative_ns, positive_ns
-from tickwell._util.errors import log
+from tickwell._util.errors import log, quote
 from tickwell._util.public import public
 from tickwell._util.states import NEVER
 
@@ -36,6 +37,9 @@ class Debouncer(Generic[P]):
 
     With `max_wait`, it runs at most that long after the first waiting call. Runs never overlap.
     """
+
+    _executor = set_by_init()
+    _batch: "Cell[_Batch | None]" = set_by_init()
 
     def __init__(
         self,
@@ -56,11 +60,12 @@ class Debouncer(Generic[P]):
         self._delay_ns = nonnegative_ns(delay, "delay")
         self._max_wait_ns = NEVER if max_wait is None else positive_ns(max_wait, "max_wait")
         self._job = job_options(fn, name, run_on, context)
-        self._batch: Cell[_Batch | None] = Cell(None)
+        self._batch = Cell(None)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        call = partial(self._fn, *args, **kwargs)
         now = self._executor.clock.now_ns()
+        context = copy_context() if self._job["context"] is None else Context()
+        call = _Call(partial(self._fn, *args, **kwargs), context)
         due = later(now, self._delay_ns)
         while True:
             batch = self._current()
@@ -94,6 +99,22 @@ class Debouncer(Generic[P]):
         return batch
 
 
+class _Call:
+    """It brings its caller's context into the job's, where a coroutine finds it too."""
+
+    def __init__(self, call: Callable[[], Any], context: Context) -> None:
+        self._call = call
+        self._context = context
+
+    def __call__(self) -> Any:
+        for variable, value in self._context.items():
+            variable.set(value)
+        return self._call()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (self._call,)
+
+
 class _Waiting(NamedTuple):
     call: Callable[[], Any] | None  # None once it has been taken to run, or dropped
     due: int
@@ -110,7 +131,7 @@ class _Batch:
         self.promise = executor.new_promise()
         self._over = executor.new_promise()  # once neither this run nor an earlier can be running
         self._executor = executor
-        self._job = job if job["context"] is not None else {**job, "context": copy_context()}
+        self._job = job if job["context"] is not None else {**job, "context": Context()}
         self._latest = latest
         self._waiting = Cell(_Waiting(call, min(due, latest)))
         self._behind: _Batch | None = None  # the batch whose run this one is waiting for
@@ -135,7 +156,9 @@ class _Batch:
             self.promise.cancel()
 
     def __call__(self) -> Any:
-        return self._take()()
+        call = self._take()
+        del self  # A traceback holds this frame, and we hold the error.
+        return call()
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._sent = self._sent or self._take()  # Dask may pickle a job twice
@@ -175,7 +198,9 @@ class _Batch:
         try:
             self._arm()
         except Exception:
-            log.exception("a debounced call of %r was refused, and is lost", self._job["name"])
+            log.exception(
+                "a debounced call of %s was refused, and is lost", quote(self._job["name"])
+            )
 
     def _arm(self) -> None:
         due = self._waiting.get().due
@@ -214,9 +239,9 @@ class _Batch:
 
     def _log_dropped(self, _: object) -> None:
         log.warning(
-            "shutdown dropped a debounced call of %r: before it begins, call flush() and wait "
+            "shutdown dropped a debounced call of %s: before it begins, call flush() and wait "
             "for the future that it returns",
-            self._job["name"],
+            quote(self._job["name"]),
         )
 
     def _ended(self, _: object) -> None:

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from tickwell._futures.owner import Loop
 from tickwell._futures.run import Run
 from tickwell._jobs.task import Task
-from tickwell._util.clock import later
+from tickwell._util.clock import later, system_now
 from tickwell._util.durations import MINUTE
 from tickwell._util.errors import call_each, log, quote
 from tickwell._util.states import FIXED_DELAY, NEVER, PERIODIC, SUBMITTED
@@ -21,6 +21,7 @@ Observer = Callable[[Run], object]
 
 _SLICE_NS = 10**6  # Reports hold the loop for this long, and then the due timers have a turn.
 _MOST_QUEUED = 1024  # Beyond this many reports, our own workers wait.
+_BETWEEN_SLICES_NS = 10**8  # A loop that is away for longer has stopped delivering.
 _MOST_RECORDS = 100  # In a minute, for one job name.
 
 
@@ -56,7 +57,8 @@ class Reporter:
     def reset(self) -> None:
         """Begin with nothing to tell, as a forked child must too."""
         self._queue: deque[tuple[Run, Observer | None]] = deque()
-        self._posted = self._delivering = False
+        self._posted = False
+        self._delivering_until = 0  # On the system's clock.
         self._minute_ends = -NEVER
         self._logged: dict[str, int] = {}  # Failures by job name, in the present minute.
 
@@ -80,17 +82,17 @@ class Reporter:
 
     def wait_for_room(self) -> None:
         """On a worker. A loop that is not delivering may be waiting for this very thread."""
-        while len(self._queue) > _MOST_QUEUED and self._delivering:
+        while len(self._queue) > _MOST_QUEUED and system_now() < self._delivering_until:
             time.sleep(0.001)
 
     def _deliver(self) -> None:
         try:
-            self._posted, self._delivering = False, True
+            self._posted, self._delivering_until = False, NEVER
             stop_at = self._loop.now() + _SLICE_NS
             while self._queue and (self._loop.now() <= stop_at or not self._loop.in_loop()):
                 self._tell(*self._queue.popleft())
         finally:
-            self._delivering = False
+            self._delivering_until = system_now() + _BETWEEN_SLICES_NS
         if self._queue:
             self._posted = True
             self._loop.post(self._deliver)
