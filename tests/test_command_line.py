@@ -40,6 +40,20 @@ def test_next_prints_the_coming_runs():
     assert all(re.fullmatch(r"\w{3} [-\d]{10} 04:30:00\+0[12]:00 CES?T", line) for line in lines)
 
 
+def test_next_between_two_times():
+    times = [
+        "--after=2030-01-01T00:00Z",
+        "--start=2030-03-31T01:00+01:00",
+        "--end=2030-03-31T02:00Z",
+    ]
+    result = run("next", "@every 90m", "--tz", "Europe/Berlin", *times)
+    assert result.stdout.splitlines() == [
+        "Sun 2030-03-31 01:00:00+01:00 CET",
+        "Sun 2030-03-31 03:30:00+02:00 CEST",
+    ]
+    assert (result.returncode, result.stderr) == (0, "No run is left.\n")
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -48,6 +62,7 @@ def test_next_prints_the_coming_runs():
         (["next", "30", "2", "*", "--tz", "UTC"], "in quotes"),
         (["next", "30 25 * * *", "--tz", "UTC"], "bad hour '25'"),
         (["next", "@daily", "--tz", "Mars"], "unknown time zone"),
+        (["next", "@daily", "--tz", "UTC", "--after", "2030-01-01"], "with its offset"),
     ],
 )
 def test_bad_arguments(args, message):

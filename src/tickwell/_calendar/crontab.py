@@ -1,13 +1,36 @@
-"""Reads cron expressions and zone names as people type them, and says what is wrong."""
+"""Reads cron expressions as people type them, and says what is wrong."""
 
-import difflib
 import re
-from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+from typing import NamedTuple
 
-from cronsim import CronSim, CronSimError
+from tickwell._calendar.dialects import WEEKDAYS, recognize
+from tickwell._calendar.pattern import DAY, Pattern, parse
+from tickwell._util.durations import SECOND
+from tickwell._util.errors import quote
 
+
+class Expression(NamedTuple):
+    text: str
+    rule: Pattern | int  # for @every, the length in nanoseconds
+    warning: str | None = None
+
+
+class _Field(NamedTuple):
+    name: str
+    allowed: str
+    size: int
+    unit: str
+
+
+_FIELDS = [
+    _Field("second", "0-59", 60, "seconds"),
+    _Field("minute", "0-59", 60, "minutes"),
+    _Field("hour", "0-23", 24, "hours"),
+    _Field("day-of-month", "1-31, L or LW", 31, "days"),
+    _Field("month", "1-12 or jan-dec", 12, "months"),
+    _Field("day-of-week", "0-7 or sun-sat", 7, "days"),
+]
 _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -17,124 +40,152 @@ _NICKNAMES = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_FIELDS = {
-    "second": "0-59",
-    "minute": "0-59",
-    "hour": "0-23",
-    "day-of-month": "1-31, L or LW",
-    "month": "1-12 or jan-dec",
-    "day-of-week": "0-7 or sun-sat",
-}
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 _LONG_NAMES = re.compile(
     r"\b(?:(?:sun|mon|tues|wednes|thurs|fri|satur)day|january|february|march|april|june|july"
     r"|august|september|october|november|december)\b"
 )
 _SLIPS = [  # tried only on an expression that is wrong anyway
-    (r"^\w+=", "that is a variable, not a time field: for a zone, use tz="),
-    (r"^(\S+ ){3,5}\?", "'?' is Quartz syntax: write * instead, and leave out any year"),
-    (r"^(\S+ ){5,6}(\d{4}\S*)$|^(\S+ ){6}\*$", "a year field is Quartz syntax: leave it out"),
-    (r"^(\S+ ){0,5}\S*(, | ,)", "a list cannot have spaces: write 9,17"),
-    (r"^(\S+ ){0,5}\S*[\u2010-\u2015\u2212]", "that dash is not a plain hyphen: retype it as -"),
+    (r"\\?[\"'`\u2018\u2019\u201c\u201d]", "the quotes are part of the string: remove them"),
+    (r"\w+=", "that is a variable, not a time field: for a zone, use tz="),
+    (r"(\S+ ){0,5}\S*(, | ,)", "a list cannot have spaces: write 9,17"),
+    (r"(\S+ ){0,5}\S*[\u2010-\u2015\u2212]", "that dash is not a plain hyphen: retype it as -"),
 ]
-_ANY_DAY = datetime(2000, 1, 1)
+_CALENDAR_CYCLE = 28 * 366 * DAY  # every date falls on every weekday within it
 
 
-def read_expression(expression: object) -> str:
-    """The expression as cronsim takes it."""
+def read_expression(expression: object) -> Expression:
     if not isinstance(expression, str):
-        raise TypeError(f"a cron expression is a string such as '30 2 * * *', not {expression!r}")
+        raise TypeError(
+            f"a cron expression is a string such as '30 2 * * *', not {quote(expression)}"
+        )
     try:
         return _read(expression)
     except ValueError as problem:
-        raise ValueError(f"bad cron expression {expression!r}: {problem}") from None
+        raise ValueError(f"bad cron expression {_quote(expression, 80)}: {problem}") from None
 
 
-@lru_cache(maxsize=256)
-def _read(expression: str) -> str:
+def _quote(text: str, limit: int = 50) -> str:
+    quoted = repr(text)
+    return quoted if len(quoted) <= limit else f"{quoted[:limit]}..."
+
+
+@lru_cache(maxsize=4096)
+def _read(expression: str) -> Expression:
     typed = expression.split()
-    if typed and typed[0].startswith("@"):
-        return _expand(typed[0], typed[1:])
+    text = " ".join(typed)
+    if text[:6].lower() == "@every":
+        return Expression(text, _read_length(text[6:].strip()) * SECOND)
+    if text.startswith("@"):
+        typed = _expand(typed[0], typed[1:]).split()
     fields = [_LONG_NAMES.sub(lambda name: name[0][:3], field.lower()) for field in typed]
-    for last in fields[4:6]:  # as the end of a range, Sunday is 7
-        fields[fields.index(last, 4)] = re.sub(r"(?<!sun)(?<!0)-sun\b", "-7", last)
-    problem = _problem(fields)
-    if problem is None:
-        return " ".join(fields)
-    for pattern, diagnosis in _SLIPS:
-        if re.search(pattern, " ".join(fields)):
-            raise ValueError(diagnosis)
-    for length in (6, 5):
-        rest = " ".join(typed[length:])
-        if re.match(r"[^\d*]", rest) and _problem(fields[:length]) is None:
+    try:
+        return Expression(text, _read_fields(fields), _wide_step(text, fields))
+    except ValueError as problem:
+        raise ValueError(_diagnose(typed, fields, str(problem))) from None
+
+
+def _read_length(text: str) -> int:
+    """What follows @every, in seconds."""
+    if not re.fullmatch(r"([0-9]{1,12} ?[a-z]++ ?)++", text.lower()):
+        raise ValueError("@every takes whole numbers with units, as in '@every 90s' or '1h30m'")
+    if "M" in text and not re.search("[HS]", text):
+        raise ValueError("M could be minutes or months: write m, or for months use cron fields")
+    seconds = 0
+    for number, unit in re.findall(r"(\d+) ?([a-z]+)", text.lower()):
+        if unit not in _UNITS:
             raise ValueError(
-                _trailing(rest) + (f" (as a sixth field: {problem})" * (len(typed) == 6))
+                f"unknown unit {_quote(unit)}: use s (seconds), m (minutes), h, d or w. Months and "
+                "years need cron fields, and less than a second needs schedule_at_fixed_rate"
             )
-    raise ValueError(problem)
+        seconds += int(number) * _UNITS[unit]
+    if not 0 < seconds <= 36_525 * DAY:
+        raise ValueError("the interval must be more than 0: give from 1s to 100 years")
+    return seconds
 
 
 def _expand(nickname: str, rest: list[str]) -> str:
     if nickname.lower() == "@reboot":
         raise ValueError("@reboot is not a time: to run once at start-up, use submit()")
     if nickname.lower() not in _NICKNAMES:
-        raise ValueError(f"unknown {nickname!r}: use one of {', '.join(_NICKNAMES)}")
+        raise ValueError(f"unknown {_quote(nickname)}: use {', '.join(_NICKNAMES)} or @every")
     if rest:
         raise ValueError(_trailing(" ".join(rest)))
     return _NICKNAMES[nickname.lower()]
 
 
-def _trailing(rest: str) -> str:
-    if rest.startswith("#"):
-        return f"{rest!r} is a comment: give only the time fields"
-    return f"{rest!r} looks like a command: give only the time fields, and pass the job as fn"
-
-
-def _problem(fields: list[str]) -> str | None:
+def _read_fields(fields: list[str]) -> Pattern:
     if len(fields) not in (5, 6):
-        return (
+        raise ValueError(
             f"it has {len(fields)} field(s), and needs 5 (minute, hour, day-of-month, month, "
             "day-of-week), or 6 with seconds first"
         )
     fields = ["0", *fields][-6:]
-    for place, (name, allowed) in enumerate(_FIELDS.items()):
-        alone = [field if i == place else "*" for i, field in enumerate(fields)]
-        try:
-            CronSim(" ".join(alone), _ANY_DAY)
-        except (CronSimError, TypeError, AssertionError):  # it trips over some steps of L and #
-            quartz = place in (3, 5) and re.search(r"\dw|l-\d|^l$", fields[place])
-            hint = "that Quartz syntax is not supported; " if quartz else ""
-            hint += "a range runs upwards, as in 22-23,0-2; " if "-" in fields[place] else ""
-            return f"bad {name} {fields[place]!r}: {hint}use {allowed}, with * , - or /"
+    fields[5] = re.sub(r"(?<!sun)(?<!0)-sun\b", "-7", fields[5])  # ending a range, Sunday is 7
     try:
-        next(CronSim(" ".join(fields), _ANY_DAY))
-    except (CronSimError, StopIteration):
-        return f"the date never comes: day-of-month {fields[3]!r} in month {fields[4]!r}"
+        pattern = Pattern(fields)
+    except ValueError:
+        for place, field in enumerate(fields):
+            _check_field(place, field)
+    else:
+        if pattern.first(0, _CALENDAR_CYCLE) is not None:
+            return pattern
+    day, month = _quote(fields[3], 30), _quote(fields[4], 30)
+    raise ValueError(f"the date never comes: day-of-month {day} in month {month}")
+
+
+def _check_field(place: int, field: str) -> None:
+    try:
+        parse([field if i == place else "*" for i in range(6)])
+    except ValueError:
+        name, allowed, *_ = _FIELDS[place]
+        hint = "a range runs upwards, as in 22-23,0-2; " if "-" in field else ""
+        raise ValueError(
+            f"bad {name} {_quote(field)}: {hint}use {allowed}, with * , - or /"
+        ) from None
+
+
+def _problem(fields: list[str]) -> str | None:
+    try:
+        _read_fields(fields)
+    except ValueError as problem:
+        return str(problem)
     return None
 
 
-def read_zone(tz: object) -> tzinfo:
-    tz = getattr(tz, "zone", None) or tz  # a pytz zone cannot be attached with `replace`
-    if isinstance(tz, tzinfo):
-        return tz
-    if not isinstance(tz, str):
-        raise TypeError(f"tz must be a zone name such as 'Europe/Berlin' or a tzinfo, not {tz!r}")
-    try:
-        return ZoneInfo(tz)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        return _look_up_zone(tz)
+def _diagnose(typed: list[str], fields: list[str], problem: str) -> str:
+    """The likeliest cause, which is often not the first field that cannot be read."""
+    for pattern, diagnosis in _SLIPS:
+        if re.match(pattern, " ".join(fields)):
+            return diagnosis
+    if dialect := recognize(fields):
+        fits = len(dialect.fields) in (5, 6) and len(translation := " ".join(dialect.fields)) < 100
+        if fits and _problem(dialect.fields) is None:
+            return f"{dialect.origin}. Here, write {translation!r}{dialect.remark}"
+        return f"{dialect.origin}. {dialect.otherwise}"
+    for length in (6, 5):
+        rest = " ".join(typed[length:])
+        # To call a mistyped last field a command would shift the meaning of all the others.
+        is_field = re.match(rf"$|[\d*]|({'|'.join(WEEKDAYS)})\b", " ".join(fields[length:]))
+        if not is_field and _problem(fields[:length]) is None:
+            return _trailing(rest) + (f" (as a sixth field: {problem})" * (len(typed) == 6))
+    return problem
 
 
-def _look_up_zone(typed: str) -> tzinfo:
-    wanted = "/".join("_".join(part.split()) for part in typed.lower().split("/"))
-    if wanted == "utc":
-        return UTC
-    zones = {name.lower(): name for name in sorted(available_timezones())}
-    if wanted in zones:
-        return ZoneInfo(zones[wanted])
-    near = [key for key in zones if key.endswith(f"/{wanted}") and not key.startswith("etc/")]
-    if len(wanted) > 5 and not re.search(r"\d", wanted):  # AEST is not EST, nor GMT+2 Etc/GMT+2
-        near = near or difflib.get_close_matches(wanted, zones, 3, 0.8)
-    hint = f"did you mean {' or '.join(repr(zones[key]) for key in near)}?"
-    raise ValueError(
-        f"unknown time zone {typed!r}: "
-        + (hint if near else "use an IANA name such as 'Europe/Berlin' or 'UTC'")
-    )
+def _trailing(rest: str) -> str:
+    if rest.startswith("#"):
+        return f"{_quote(rest)} is a comment: give only the time fields"
+    return f"{_quote(rest)} looks like a command: give only the time fields, and pass the job as fn"
+
+
+def _wide_step(text: str, fields: list[str]) -> str | None:
+    for field, (name, _, size, unit) in zip(fields, _FIELDS[-len(fields) :], strict=True):
+        for step in re.findall(r"/0*(\d{1,12})", field):
+            if int(step) > size:
+                every = "@every, in days" if unit == "months" else f"'@every {step}{unit[0]}'"
+                return (
+                    f"in the cron expression {_quote(text, 80)}, the step {step} is wider than "
+                    f"the {name} field, so it matches only its first value. For a run every "
+                    f"{step} {unit}, whatever the time and day, use {every}; start= sets the first"
+                )
+    return None
