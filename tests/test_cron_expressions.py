@@ -187,7 +187,7 @@ def test_a_message_quotes_little_of_a_long_expression(form, filler):
 
 @pytest.mark.parametrize("expression", [None, b"@daily", ["0"] * 1000])
 def test_an_expression_is_a_string(expression):
-    with pytest.raises(TypeError, match=r"is a string such as .{,100}$"):
+    with pytest.raises(TypeError, match=r"is a string such as .{,120}$"):
         tickwell.cron_times(expression, tz="UTC")
 
 

@@ -1,9 +1,12 @@
 """A calendar job's schedule: an expression, in a zone, between a start and an end."""
 
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
 
 from tickwell._calendar.crontab import read_expression
+from tickwell._calendar.offsets import Zone
 from tickwell._calendar.slots import IntervalSlots, PatternSlots
 from tickwell._calendar.zones import read_zone
 from tickwell._util.durations import to_datetime, to_wall_ns
@@ -35,7 +38,7 @@ def _times(cron: "Cron", slot: int) -> Iterator[datetime]:
 class Cron:
     """It never changes. Instants are wall-clock nanoseconds, and ranges exclude `after`."""
 
-    __slots__ = ("_after", "_slots", "_text", "_until", "_zone")
+    __slots__ = ("_after", "_slots", "_until", "_zone", "text")
 
     def __init__(
         self,
@@ -44,8 +47,9 @@ class Cron:
         start: datetime | None = None,
         end: datetime | None = None,
     ) -> None:
-        self._text, rule, warning = read_expression(expression)
+        text, rule, warning = read_expression(expression)
         self._zone = read_zone(tz)
+        self.text = sys.intern(f"{text} {self._zone.tzinfo or 'local'}")
         first = ASAP if start is None else to_wall_ns(start, "start")
         last = NEVER if end is None else to_wall_ns(end, "end")
         if last < first:
@@ -59,14 +63,15 @@ class Cron:
         if warning:
             log.warning("%s", warning)
 
-    def __str__(self) -> str:
-        return f"{self._text} {self._zone.tzinfo or 'local'}"
-
     def next_slot(self, after: int) -> int:
         """The first slot, or NEVER if none is left."""
         after = max(after, self._after)
         slot = self._slots.first(after, self._until) if after < self._until else None
         return NEVER if slot is None else slot
+
+    def gap_after(self, slot: int) -> int:
+        """How long it is until the next slot, as if there were no end."""
+        return (self._slots.first(slot, NEVER - 1) or NEVER) - slot
 
     def latest_slot(self, after: int, until: int) -> int | None:
         after, until = max(after, self._after), min(until, self._until)
@@ -77,4 +82,9 @@ class Cron:
         return self._slots.total(after, until) if after < until else 0
 
     def to_datetime(self, slot: int) -> datetime:
-        return to_datetime(slot).astimezone(self._zone.tzinfo)
+        return _local_time(self._zone, slot)
+
+
+@lru_cache(maxsize=1024)
+def _local_time(zone: Zone, instant: int) -> datetime:
+    return to_datetime(instant).astimezone(zone.tzinfo)

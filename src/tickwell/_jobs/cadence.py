@@ -56,13 +56,14 @@ class Calendar:
     """When a cron job runs. All instants are on the wall clock, and NEVER means no more slots."""
 
     text: str  # What `schedule` shows.
-    slot: datetime | None = None  # That of the latest scheduled run to begin.
+    slot: datetime | None  # That of the latest scheduled run to begin.
+    deadline: int  # The one that `begin` was given for that run.
 
     def first(self, now: int) -> int:
         """The deadline of a new job."""
         raise NotImplementedError
 
-    def resume(self, now: int) -> int:
+    def resume(self, now: int, name: str) -> int:
         """The deadline of a job that resumes."""
         raise NotImplementedError
 
@@ -71,11 +72,15 @@ class Calendar:
         raise NotImplementedError
 
     def missed(self, now: int) -> int:
-        """How many slots will be skipped if the run in progress ends now. It changes nothing."""
+        """How many slots will be skipped if the run in progress ends now."""
         raise NotImplementedError
 
     def after(self, now: int) -> int:
-        """The next deadline, past those that `missed` counts, if the run in progress ends now."""
+        """The next slot, past those that `missed` counts, if the run in progress ends now."""
+        raise NotImplementedError
+
+    def rearm(self, now: int, name: str) -> int:
+        """The run has ended. Returns the deadline for the slot that `after` gives."""
         raise NotImplementedError
 
     def stepped_back(self, deadline: int, now: int, name: str) -> int:

@@ -175,7 +175,7 @@ class PeriodicTask(Timer):
         else:
             wall = self._owner.loop.clock.wall_ns()
             self._add_skipped(self._calendar.missed(wall))
-            deadline = self._calendar.after(wall)
+            deadline = self._calendar.rearm(wall, self._name)
             self._over = deadline == NEVER
         if not self._over and native.swap(self, TAKEN, deadline):
             self._deadline = deadline
@@ -224,6 +224,8 @@ class PeriodicTask(Timer):
             return 0
         if self._calendar is None:
             return self._missed(self._owner.loop.now())
+        if self._calendar.deadline != self._run_deadline:  # It has yet to hear of this run.
+            return 0
         return self._calendar.missed(self._owner.loop.clock.wall_ns())
 
     def _count_skipped(self) -> None:

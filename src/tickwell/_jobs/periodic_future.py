@@ -113,7 +113,8 @@ class PeriodicFuture(PeriodicTask, ScheduledFuture[None]):
             return False
         loop = self._owner.loop
         if self._calendar is not None:
-            return self._aim(PAUSED, self._calendar.resume(loop.clock.wall_ns()))
+            loop.note_wall_clock()
+            return self._aim(PAUSED, self._calendar.resume(loop.clock.wall_ns(), self._name))
         tick = later(loop.now(), self._period)
         return self._change(PAUSED, tick if self._jitter is None else self._jitter.add(tick, ASAP))
 
