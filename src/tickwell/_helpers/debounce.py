@@ -229,13 +229,17 @@ class _Batch:
 
     def _ran(self, timer: Future[Any]) -> None:
         self._sent = None
-        if self._take() is not _NO_CALL and timer.cancelled() and not self.promise.done():
-            if process.exiting:  # the loop may never run again
-                self._log_dropped(timer)
-            else:
-                timer.add_listener(self._log_dropped)  # on the loop: this may be a signal handler
-        mirror(timer, self.promise)
-        self._over.try_set_result(None)
+        try:
+            if self._take() is not _NO_CALL and timer.cancelled() and not self.promise.done():
+                if process.exiting:  # The loop may never run again.
+                    self._log_dropped(timer)
+                else:
+                    timer.add_listener(self._log_dropped)  # This may be a signal handler.
+            mirror(timer, self.promise)
+            self._over.try_set_result(None)
+        except MemoryError as error:
+            self.promise.try_set_exception(error)
+            self._over.try_set_result(None)
 
     def _log_dropped(self, _: object) -> None:
         log.warning(

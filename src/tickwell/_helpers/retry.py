@@ -112,6 +112,12 @@ class _Tries:
         timer.add_done_callback(self._tried)
 
     def _tried(self, timer: Future[Any]) -> None:
+        try:
+            self._go_on(timer)
+        except MemoryError as error:
+            self.promise.try_set_exception(error)
+
+    def _go_on(self, timer: Future[Any]) -> None:
         setback = None if timer.cancelled() or timer.exception() is not None else timer.result()
         if not isinstance(setback, _Setback):
             if timer.cancelled() and not self.promise.done():

@@ -14,6 +14,7 @@ cdef class TimeLimit:
     cdef bint _expired
 
     cdef int start(self, executor) except -1
+    cdef int _follow(self, ended) except -1
     cdef int _expire(self) except -1
     cdef int _leave_source(self) except -1
 

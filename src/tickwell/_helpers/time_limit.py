@@ -37,17 +37,24 @@ class TimeLimit:
             self._leave_source()
 
     def __call__(self, ended: Any = None) -> None:
-        if ended is None:
-            self._expire()
-        elif ended is self._source:
+        try:
+            if ended is None:
+                self._expire()
+            else:
+                self._follow(ended)
+        except MemoryError as error:
+            self._promise.try_set_exception(error)
+
+    def _follow(self, ended: Any) -> None:
+        if ended is self._source:
             self._timer.cancel()
             if isinstance(ended, FutureState) and native.load(ended) == SUCCEEDED:
                 self._promise.try_set_result(native.outcome(ended))
             elif not (self._expired and ended.cancelled()):
                 mirror(ended, self._promise)
         elif ended is self._timer:
-            if not _is_done(self._source) and ended.cancelled():  # Shutdown took it.
-                self._promise.cancel()
+            if not _is_done(self._source):  # Shutdown took the timer, or it failed.
+                mirror(ended, self._promise)
         elif not _is_done(self._source):
             self._leave_source()
             if ended.cancelled():

@@ -86,14 +86,16 @@ def end_run(
             job._finish(value, error, started)
         loop.remove_run(run)
     except BaseException:
-        loop.post(partial(_end_again, job, run, value, error, started))
+        loop.post(partial(end_again, job, run, value, error, started))
         raise
 
 
-def _end_again(
+def end_again(
     job: Task, run: RunInFlight, value: Any, error: BaseException | None, started: int
 ) -> None:
+    """On the loop: finish a run whose ending was cut short. It can be repeated."""
     if job._owner.loop.run_of.get(job, run) is run:  # Or else its next run has begun.
+        job._owner.loop.run_of.pop(job, None)
         job._finish(value, error, started, None, False)
         release(job)
         job._repair()

@@ -29,7 +29,6 @@ from tickwell._loop.inbox import TimerInbox
 from tickwell._loop.shutdown import Shutdown
 from tickwell._util import native
 from tickwell._util.durations import Clock
-from tickwell._util.errors import log
 from tickwell._util.states import (
     ASAP,
     EXECUTED,
@@ -341,8 +340,8 @@ class EventLoop(BaseLoop):
             message()
         except MemoryError:
             raise  # It is delivered again.
-        except Exception:
-            log.exception("tickwell hit an error of its own, and carries on")
+        except Exception as error:
+            self.reporter.log_own_error(error)
         self.runner.now = self.now()
 
     def _yield_gil(self) -> None:
@@ -350,15 +349,14 @@ class EventLoop(BaseLoop):
         self.runner.now = self.now()
 
     def _survive(self, error: BaseException) -> None:
-        first, self._fault = self._fault is None, error
+        self._fault = error
         if not self._owns_thread and isinstance(error, (KeyboardInterrupt, SystemExit)):
             self._recover()
             raise error
-        if first:
-            try:
-                log.error("tickwell hit an error of its own, and carries on", exc_info=error)
-            except MemoryError:
-                pass
+        try:
+            self.reporter.log_own_error(error)
+        except MemoryError:
+            pass
 
     def _recover(self) -> None:
         self.runner.recover(self._fault)  # type: ignore[arg-type]

@@ -131,6 +131,13 @@ class Reporter:
                 more = count - _MOST_RECORDS
                 log.error("job %s failed %d more times in that minute", quote(name), more)
 
+    def log_own_error(self, error: BaseException) -> None:
+        remark = self._warnings.admit(
+            ("own", type(error)), system_now()
+        )  # Its clock may be broken.
+        if remark is not None:
+            log.error("tickwell hit an error of its own%s, and carries on", remark, exc_info=error)
+
     def warn_slow(self, name: str, took_ns: int) -> None:
         remark = self._warnings.admit(name, self._loop.now())
         if remark is not None:

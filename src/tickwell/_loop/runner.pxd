@@ -5,7 +5,7 @@ from tickwell._futures.owner cimport Loop
 from tickwell._jobs.task cimport Task
 from tickwell._util cimport native
 
-cdef int64_t NEVER, ON_LOOP, PERIODIC
+cdef int64_t ASAP, NEVER, ON_LOOP, PERIODIC
 cdef object CoroutineType
 
 @cython.final

@@ -15,7 +15,7 @@ from tickwell._futures.owner import Loop
 from tickwell._futures.run import Run
 from tickwell._jobs.task import Task
 from tickwell._util import native
-from tickwell._util.states import NEVER, ON_LOOP, PERIODIC
+from tickwell._util.states import ASAP, NEVER, ON_LOOP, PERIODIC
 
 if TYPE_CHECKING:
     from tickwell._loop.driver import Driver
@@ -63,10 +63,10 @@ class Runner:
         if task._flags & PERIODIC:
             self._reporter.watch(task)
         substitute = placement.start(task, word)
-        self.held = None
-        self.now = self._loop.now()
         if substitute is None:
+            self.held = None
             self.jobs_run += 1
+            self.now = self._loop.now()
         else:
             self.dispatch(substitute, native.load(substitute))
 
@@ -133,6 +133,10 @@ class Runner:
             )
             task._release(self._loop.now())
             task._repair()
+            if (
+                self._driver is None and native.load(task) == ASAP
+            ):  # It has left the workers' queue.
+                self._loop.enqueue(task)
         self.forget()
 
     def forget(self) -> None:

@@ -4,6 +4,8 @@ A try is an ordinary task to the placement that runs it. Its word settles the ra
 is cancelled, and then it finishes or times out. Tries follow one another, so whoever ends one owns
 the run until the next is queued. A function that has timed out cannot be killed, so whatever must
 not overlap it waits for its `returned`.
+
+If a step fails, for want of memory or of a clock, the run passes to the loop, which fails it.
 """
 
 from __future__ import annotations
@@ -13,13 +15,13 @@ from concurrent.futures import Future as StandardFuture
 from contextvars import Context
 from functools import partial
 from types import CoroutineType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from tickwell._futures.future import Future
 from tickwell._futures.owner import Owner
 from tickwell._futures.promise import Promise, new_promise
 from tickwell._futures.run import Run
-from tickwell._jobs.placement import Placement, RunInFlight
+from tickwell._jobs.placement import Placement, RunInFlight, end_again
 from tickwell._jobs.retry import Retry, matches
 from tickwell._jobs.task import Subtask, Task, TaskFuture, begin, copy_call, new_task, release
 from tickwell._jobs.timer import Timer
@@ -40,6 +42,21 @@ from tickwell._util.states import (
     SUBMITTED,
     SUCCEEDED,
 )
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+def _step(method: F) -> F:
+    """For a method that is called by whoever owns the run, and by nobody else."""
+
+    def guarded(run: SupervisedRun, *args: Any) -> None:
+        try:
+            method(run, *args)
+        except BaseException as error:
+            run.fail(error)
+            raise
+
+    return cast(F, guarded)
 
 
 class Claim:
@@ -73,10 +90,7 @@ class Supervised(Placement):
         run = SupervisedRun(self, job, word)
         if self._new_claim is None or not job._flags & PERIODIC:  # An extra run has no slot.
             return run.next_try
-        if run.begin(job._owner.loop.now()):
-            run.claim(self._new_claim(job))
-        else:
-            release(job)
+        run.claim(self._new_claim)
         return None
 
 
@@ -91,9 +105,10 @@ class Try(Subtask, TaskFuture[None]):
         run, loop = self.run, self._owner.loop
         if not (run.begun or run.begin(now)):
             self._withdraw()
+        self.returned = new_promise(Promise, self._owner)
         if not self._swap(word, RUNNING):
             return False
-        run.returned = self.returned = new_promise(Promise, self._owner)
+        run.returned = self.returned
         copy_call(run.job, self)
         self.deadline = later(now, run.options.timeout_ns)
         # A function on the loop holds up every timer, so there we look only when it returns.
@@ -102,9 +117,10 @@ class Try(Subtask, TaskFuture[None]):
         return True
 
     def _time_out(self) -> None:
+        error = self._timeout_error()
         if self._swap(RUNNING, FAILED):
             remote = self._owner.loop.run_of.get(self)
-            self.run.try_ended(self, None, self._timeout_error())
+            self.run.try_ended(self, None, error, False)
             if remote is not None:
                 remote.stop(if_queued=True)
 
@@ -113,14 +129,18 @@ class Try(Subtask, TaskFuture[None]):
         return TimeoutError(f"job {quote(self._name)} timed out after {seconds:g} s")
 
     def _finish(self, value: Any, error: BaseException | None, *_: Any) -> None:
-        late = self._owner.loop.now() > self.deadline
+        if error is not None and self._load() == ASAP:  # It could not even begin.
+            self.run.fail(error)
+            return
         if type(value) is CoroutineType:
             value.close()
             value, error = None, not_awaited(self._name)
-        won = self._swap(RUNNING, FAILED if late else SUCCEEDED)
-        self._release(0)
-        if won:
-            self.run.try_ended(self, *((None, self._timeout_error()) if late else (value, error)))
+        if late := self._owner.loop.now() > self.deadline:
+            value, error = None, self._timeout_error()
+        if self._swap(RUNNING, FAILED if late else SUCCEEDED):
+            self.run.try_ended(self, value, error, True)
+        else:
+            self._release(0)
 
     def _abort(self, state: int = CANCELLED) -> None:
         won = self._swap(RUNNING, SUCCEEDED)
@@ -161,6 +181,7 @@ class SupervisedRun(RunInFlight):
         self._last_try: Try | None = None
         self._last_error: BaseException | None = None
         self._backoff: Timer | None = None
+        self._fault: BaseException | None = None
         self.next_try: Try | None = self._new_try(1)
 
     def _new_try(self, attempt: int) -> Try:
@@ -176,9 +197,15 @@ class SupervisedRun(RunInFlight):
             self._loop.add_run(self, self.job)
         return self.begun
 
-    def claim(self, claim: Claim) -> None:
-        claim.acquire().add_done_callback(partial(self._claimed, claim))
+    @_step
+    def claim(self, new_claim: Callable[[Task], Claim]) -> None:
+        if self.begin(self._loop.now()):
+            claim = new_claim(self.job)
+            claim.acquire().add_done_callback(partial(self._claimed, claim))
+        else:
+            release(self.job)
 
+    @_step
     def _claimed(self, claim: Claim, answer: StandardFuture[bool]) -> None:
         if answer.cancelled():
             self.end(None, None, CLOSED)
@@ -191,7 +218,10 @@ class SupervisedRun(RunInFlight):
     def lost_claim(self) -> bool:
         return self._claim is not None and self._claim.lost
 
-    def try_ended(self, ended: Try, value: Any, error: BaseException | None) -> None:
+    @_step
+    def try_ended(self, ended: Try, value: Any, error: Any, returned: bool) -> None:
+        if returned:
+            ended._release(0)
         ended._forget_callbacks()
         self._last_try, broken = ended, [None]
         retry, wait_ns = self.options.retry, None
@@ -207,6 +237,7 @@ class SupervisedRun(RunInFlight):
         ended.returned.add_done_callback(partial(self._back_off, later(self._loop.now(), wait_ns)))
         self.reconsider()
 
+    @_step
     def _back_off(self, deadline: int, _: object) -> None:
         backoff = self._backoff = self._loop.call_at(deadline, self._queue_try)
         if (next_try := self.next_try) is None or next_try.cancelled():
@@ -239,6 +270,7 @@ class SupervisedRun(RunInFlight):
         next_try._repair()
         return True
 
+    @_step
     def _try_cancelled(self, cancelled: Try) -> None:
         if not cancelled.cancelled():
             return
@@ -252,13 +284,37 @@ class SupervisedRun(RunInFlight):
         if self.next_try is not None and (remote := self._loop.run_of.get(self.next_try)):
             remote.stop()
 
-    def end(self, value: Any, error: BaseException | None, cancelled_as: int | None = None) -> None:
-        """End the run now. Its claim and its job are let go once its function has returned."""
+    def fail(self, fault: BaseException) -> None:
+        """The run is its own message, as there may be no memory for another."""
+        self._fault = fault
+        self._loop.post(self)
+
+    def __call__(self) -> None:
+        """On the loop: end the run with its fault, wherever that left it. It can be repeated."""
+        if self._fault is None:
+            return
+        self._stop_trying()
+        if self.returned is not None and not self.returned.done():
+            self.returned.add_done_callback(lambda _: self._loop.post(self))
+            return
+        self._finish_claim(False, int)
+        end_again(self.job, self, None, self._fault, self.started)
+        if self.job._owner.scope is not None:
+            self.job._owner.scope.discard(self)
+        self._fault = self._last_try = None
+
+    def _stop_trying(self) -> None:
         if self.next_try is not None:
             self.next_try._forget_callbacks()
+            self.next_try._withdraw()
         if self._backoff is not None:
             self._backoff._withdraw()
         self.next_try = self._backoff = self._last_error = None
+
+    @_step
+    def end(self, value: Any, error: BaseException | None, cancelled_as: int | None = None) -> None:
+        """End the run now. Its claim and its job are let go once its function has returned."""
+        self._stop_trying()
         failure = self.job._failure(error)
         ok = None if cancelled_as is not None and error is None else failure is None
         report = partial(self._report, value, error, cancelled_as)
@@ -272,12 +328,15 @@ class SupervisedRun(RunInFlight):
         finally:
             self.returned.add_done_callback(lambda _: self._finish_claim(ok, self._let_go))
 
+    @_step
     def _finish_claim(self, ok: bool | None, then: Callable[[], object]) -> None:
-        if self._claim is None:
+        claim, self._claim = self._claim, None
+        if claim is None:
             then()
         else:
-            self._claim.finish(ok).add_done_callback(lambda _: then())
+            claim.finish(ok).add_done_callback(lambda _: then())
 
+    @_step
     def _report(
         self, value: Any, error: BaseException | None, cancelled_as: int | None, returned: bool
     ) -> None:
@@ -300,6 +359,7 @@ class SupervisedRun(RunInFlight):
             if returned:
                 loop.remove_run(self)
 
+    @_step
     def _let_go(self) -> None:
         self._loop.run_of.pop(self.job, None)
         release(self.job)
