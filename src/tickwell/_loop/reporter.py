@@ -132,9 +132,8 @@ class Reporter:
                 log.error("job %s failed %d more times in that minute", quote(name), more)
 
     def log_own_error(self, error: BaseException) -> None:
-        remark = self._warnings.admit(
-            ("own", type(error)), system_now()
-        )  # Its clock may be broken.
+        kind = ("own", type(error).__name__)
+        remark = self._warnings.admit(kind, system_now())  # The loop's clock may be what broke.
         if remark is not None:
             log.error("tickwell hit an error of its own%s, and carries on", remark, exc_info=error)
 
