@@ -37,6 +37,8 @@ class ExtraRun(Subtask, TaskFuture[Any]):
             return False  # The end of that run will queue this one again.
         job._extras.current = self
         job._busy = True
+        if not self.final:
+            job._owner.loop.reporter.watch(job)
         return True
 
     def _begin(self, word: int, now: int) -> bool:
@@ -134,6 +136,8 @@ class ExtraRuns:
         final, word = self._final, job._load()
         if final is not None and word == CLOSED:
             final._swap(UNCONFIRMED, ASAP)
+        if (current := self.current) and (tries := job._owner.loop.run_of.get(current)):
+            tries.reconsider()
         for run in filter(None, (self._requested.get(), final)):
             if word < RUNNING and run._swap(UNCONFIRMED, WITHDRAWN):
                 run._repair()

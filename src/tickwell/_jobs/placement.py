@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 class Placement:
     """Workers, another executor, or a series of tries around any placement."""
 
+    awaits = False  # Whether it can run coroutines.
+
     def start(self, job: Task, word: int) -> Task | None:
         """On the loop: see that `job` begins if its word is then still `word`, and is released.
 

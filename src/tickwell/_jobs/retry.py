@@ -11,7 +11,7 @@ from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, whole_number
 from tickwell._util.clock import to_ns
 from tickwell._util.durations import Duration, nonnegative_ns
-from tickwell._util.errors import SlotTaken, StopRepeating, quote
+from tickwell._util.errors import RejectedError, SlotTaken, StopRepeating, quote
 from tickwell._util.public import public
 
 if TYPE_CHECKING:
@@ -89,9 +89,17 @@ def _are_errors(kinds: tuple[object, ...]) -> bool:
     return bool(kinds) and all(isinstance(k, type) and issubclass(k, BaseException) for k in kinds)
 
 
+def cancellation(why: str) -> RejectedError:
+    """The failure of a run that somebody other than its holder has cancelled."""
+    error = RejectedError(why)
+    error.__cause__ = CancelledError()
+    return error
+
+
 def matches(on: On, error: BaseException) -> bool:
     """Whether `error` is worth another try. The user's predicate may raise."""
-    cancelled = type(error).__name__ == CancelledError.__name__  # That of asyncio is another.
+    cause = error.__cause__ if type(error) is RejectedError else error
+    cancelled = type(cause).__name__ == CancelledError.__name__  # That of asyncio is another.
     if cancelled or isinstance(error, StopRepeating | SlotTaken | GeneratorExit):
         return False
     return isinstance(error, on) if isinstance(on, type | tuple) else bool(on(error))

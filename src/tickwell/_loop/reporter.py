@@ -15,7 +15,7 @@ from tickwell._jobs.task import Task
 from tickwell._util.clock import later, system_now
 from tickwell._util.durations import MINUTE
 from tickwell._util.errors import call_each, log, quote
-from tickwell._util.states import FIXED_DELAY, NEVER, PERIODIC, SUBMITTED
+from tickwell._util.states import FIXED_DELAY, NEVER, PERIODIC, SUBMITTED, TAKEN
 
 Observer = Callable[[Run], object]
 
@@ -150,7 +150,7 @@ class Reporter:
 
     def watch(self, job: Any) -> None:
         """On the loop: a run of a periodic job is leaving it, and may overrun unseen."""
-        if job._policy != FIXED_DELAY and job._alarm is None and self.slow_ns != NEVER:
+        if job._policy != FIXED_DELAY and self.slow_ns != NEVER:
             two_slots = min(2 * job._period, NEVER) if job._calendar is None else 0
             self._look_at(job, job._runs, max(two_slots, self.slow_ns))
 
@@ -159,12 +159,13 @@ class Reporter:
         job._alarm = self._loop.call_at(deadline, partial(self._check_overrun, job, runs))
 
     def _check_overrun(self, job: Any, runs: int) -> None:
-        if job._runs != runs or not job._busy:
+        if job._runs > runs + 1 or not job._busy:  # One that has timed out is counted already.
             return
         now, calendar = self._loop.now(), job._calendar
         age = now - job._started if job._active else 0
         if calendar is None:
-            overran = now - job._run_deadline >= 2 * job._period
+            due = job._run_deadline if job._load() == TAKEN else job._started
+            overran = now - due >= 2 * job._period
         else:
             overran = calendar.missed(self._loop.clock.wall_ns()) > 0
         if not (overran and age >= self.slow_ns):
@@ -172,11 +173,13 @@ class Reporter:
             return
         if self._warnings.admit(("overrun", job._name), now) is not None:
             log.warning(
-                "job %s (%s) has been running for %.0f s, and its next runs are waiting: "
-                "if it can hang, give it a timeout=",
+                "job %s (%s) has been running for %.0f s, and its next runs are waiting: %s",
                 quote(job._name),
                 job.schedule,
                 age / 1e9,
+                "if it can hang, give it a timeout="
+                if job._runs == runs
+                else "it has timed out but cannot be killed, so give its own calls a time limit",
             )
         self._look_at(job, runs, MINUTE)
 

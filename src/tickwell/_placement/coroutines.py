@@ -9,9 +9,10 @@ from typing import Any
 
 from tickwell._futures.run import Run, awaited
 from tickwell._jobs.placement import RunInFlight, end_run
+from tickwell._jobs.retry import cancellation
 from tickwell._jobs.task import Task
 from tickwell._placement.external import RemoteRun
-from tickwell._util.errors import RejectedError, quote
+from tickwell._util.errors import quote
 from tickwell._util.states import PERIODIC
 
 _tasks: set[asyncio.Task[Any]] = set()  # A loop holds its tasks only weakly.
@@ -62,7 +63,7 @@ class CoroutineRun(RunInFlight):
             self._end(task.result() if error is None else None, error)
         elif job._job()._flags & PERIODIC and not (self._stopping or task.cancelling()):
             why = f"job {quote(job._name)} awaited something that was cancelled"
-            self._end(None, RejectedError(why))
+            self._end(None, cancellation(why))
         else:
             self._end(None, None, abort=True)
 

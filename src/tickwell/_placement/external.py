@@ -12,6 +12,7 @@ from typing import Any, Literal
 from tickwell._futures.owner import Loop, Owner
 from tickwell._futures.run import Run, running_on
 from tickwell._jobs.placement import Placement, RunInFlight, end_run
+from tickwell._jobs.retry import cancellation
 from tickwell._jobs.task import Task, TaskFuture, begin, new_task, release
 from tickwell._loop.driver import AFTER_ITS_USERS
 from tickwell._loop.event_loop import EventLoop
@@ -54,7 +55,12 @@ class External(Placement):
         self._target: Any = target
         hosts = target._loops() if isinstance(target, HasLoops) else []
         self._is_ours = bool(hosts)
+        # Dask's cancel() succeeds on a call that is running, and then never says when it ends.
+        self._can_cancel = not any(
+            cls.__module__.startswith("distributed.") for cls in type(target).__mro__
+        )
         self.asyncio_host = next((host for host in hosts if host.awaits), None)
+        self.awaits = self.asyncio_host is not None
         for host in hosts:
             host.exit.wave = max(host.exit.wave, AFTER_ITS_USERS)
 
@@ -69,7 +75,7 @@ class External(Placement):
         submit = self._target.submit
         if self._is_ours and job._flags & SCOPED:
             submit = partial(_submit_for_scope, self._target._job_owner, job._flags)
-        RemoteRun(job, started).hand_over(submit)
+        RemoteRun(job, started, self._can_cancel).hand_over(submit)
 
     def after_termination(self) -> None:
         self._target = self.asyncio_host = None
@@ -86,7 +92,7 @@ def _submit_for_scope(owner: Owner, flags: int, run: RemoteRun) -> Task:
 class RemoteRun(RunInFlight):
     """Calling it makes the job's call. Pickling it leaves behind all but that call."""
 
-    def __init__(self, job: Task, started: int) -> None:
+    def __init__(self, job: Task, started: int, can_cancel: bool) -> None:
         context = job._context
         self.__qualname__ = job._name  # It is what the other executor will call it.
         self.context: Context | None = Context() if context is None else context
@@ -97,6 +103,7 @@ class RemoteRun(RunInFlight):
         self._started = started
         self._call: Callable[[], Any] | None = partial(job._fn, *job._args)
         self._remote: Any = None  # The other executor's future.
+        self._can_cancel = can_cancel
         self._stopping = False
 
     def hand_over(self, submit: Callable[[RemoteRun], Any]) -> None:
@@ -145,7 +152,7 @@ class RemoteRun(RunInFlight):
         remote = self._remote
         if remote is None or self._stopping:
             return
-        if if_queued:
+        if if_queued and self._can_cancel:
             self._stopping = True
             remote.cancel()
         elif isinstance(remote, Task) and remote._owner.loop.awaits:
@@ -160,7 +167,7 @@ class RemoteRun(RunInFlight):
         self.thread = threading.get_ident()  # Callbacks run here, and one may call shutdown().
         name = self.__qualname__
         if remote.cancelled():
-            refusal = RejectedError(f"job {quote(name)} was cancelled by its run_on executor")
+            refusal = cancellation(f"job {quote(name)} was cancelled by its run_on executor")
             self._end(None, refusal, abort=self._stopping)
         elif (error := remote.exception()) is None:
             self._end(remote.result(), None)

@@ -82,6 +82,7 @@ class Supervised(Placement):
         new_claim: Callable[[Task], Claim] | None,
     ) -> None:
         self.inner = inner  # It says where the tries run.
+        self.awaits = inner.loop.awaits if inner.placement is None else inner.placement.awaits
         self.timeout_ns = timeout_ns
         self.retry = retry
         self._new_claim = new_claim
@@ -98,6 +99,7 @@ class Try(Subtask, TaskFuture[None]):
     run: SupervisedRun
     attempt: int
     returned: Promise[None]
+    started: int
     deadline = NEVER
     alarm: Timer | None = None
 
@@ -110,7 +112,7 @@ class Try(Subtask, TaskFuture[None]):
             return False
         run.returned = self.returned
         copy_call(run.job, self)
-        self.deadline = later(now, run.options.timeout_ns)
+        self.started, self.deadline = now, later(now, run.options.timeout_ns)
         # A function on the loop holds up every timer, so there we look only when it returns.
         if self.deadline != NEVER and (loop.awaits or self._owner.placement is not None):
             self.alarm = loop.call_at(self.deadline, self._time_out)
@@ -146,7 +148,7 @@ class Try(Subtask, TaskFuture[None]):
         won = self._swap(RUNNING, SUCCEEDED)
         self._release(0)
         if won:
-            self.run.end(None, None, CANCELLED)
+            self.run.abort()
 
     def _release(self, now: int) -> None:
         if self.cancelled() or self._load() > RUNNING:  # It never began.
@@ -181,6 +183,7 @@ class SupervisedRun(RunInFlight):
         self._last_try: Try | None = None
         self._last_error: BaseException | None = None
         self._backoff: Timer | None = None
+        self._stopping = False  # Whether its coroutine has been asked to stop.
         self._fault: BaseException | None = None
         self.next_try: Try | None = self._new_try(1)
 
@@ -229,12 +232,13 @@ class SupervisedRun(RunInFlight):
             context = Context() if self.job._context is None else self.job._context.copy()
             question = (retry, error, ended.attempt, self._loop.random)
             wait_ns = native.call(context, _next_wait, question, broken)
-        if wait_ns is None or self._must_end():
+        deadline = NEVER if wait_ns is None else later(self._loop.now(), wait_ns)
+        if deadline == NEVER or self._must_end():
             self.end(value, error if broken[0] is None else broken[0])
             return
         self._last_error = error
         self.next_try = self._new_try(ended.attempt + 1)
-        ended.returned.add_done_callback(partial(self._back_off, later(self._loop.now(), wait_ns)))
+        ended.returned.add_done_callback(partial(self._back_off, deadline))
         self.reconsider()
 
     @_step
@@ -251,21 +255,27 @@ class SupervisedRun(RunInFlight):
                 next_try._close()
 
     def _must_end(self) -> bool:
-        if self.lost_claim() or self.job._stop_requested():
+        if self._stopping or self.lost_claim() or self.job._stop_requested():
             return True
         return self._loop.timer_cutoff < NEVER - 1 and not getattr(self.job, "final", False)
 
     def reconsider(self) -> None:
         next_try = self.next_try
         if next_try is not None and next_try.attempt > 1 and self._must_end():
-            if self.job._job()._load() == CANCELLED:  # Its holder wants to hear no more of it.
-                self.cancel_next_try()
-            else:
-                next_try._close()
+            self.cancel_next_try(self._cancelled_as())
 
-    def cancel_next_try(self) -> bool:
+    def _cancelled_as(self) -> int:
+        """A holder who cancels a job wants to hear no more of it. Shutdown tells of its error."""
+        by_holder = self._stopping or self.job._job()._load() == CANCELLED
+        return CANCELLED if by_holder and not self._gave_up() else CLOSED
+
+    def _gave_up(self) -> bool:
+        scope = self.job._owner.scope
+        return self._loop.halted() or (scope is not None and scope.gave_up)
+
+    def cancel_next_try(self, state: int = CANCELLED) -> bool:
         next_try = self.next_try
-        if next_try is None or next_try.attempt == 1 or not next_try._swap(ASAP, CANCELLED):
+        if next_try is None or next_try.attempt == 1 or not next_try._swap(ASAP, state):
             return False
         next_try._repair()
         return True
@@ -281,8 +291,16 @@ class SupervisedRun(RunInFlight):
             release(self.job)
 
     def stop(self, if_queued: bool = False) -> None:
+        if self.options.awaits:  # It may answer with an error of its own, or have just failed.
+            self._stopping = True
+            self.reconsider()
         if self.next_try is not None and (remote := self._loop.run_of.get(self.next_try)):
             remote.stop()
+
+    @_step
+    def abort(self) -> None:
+        """Its try was cancelled while it ran."""
+        self.end(None, self._last_error, CLOSED if self._gave_up() else CANCELLED)
 
     def fail(self, fault: BaseException) -> None:
         """The run is its own message, as there may be no memory for another."""

@@ -34,13 +34,15 @@ class Watchdog:
         loop, sleep_ns = self._loop, self._limit_ns
         for runner in [loop.runner, *loop.shutdown.runs_off_loop()]:
             thread, run = runner.thread, runner.current()
-            if thread and run is not None and self._reported.get(thread) != run.started_ns:
-                age = loop.now() - run.started_ns
-                if age < self._limit_ns:
-                    sleep_ns = min(sleep_ns, self._limit_ns - age)
-                else:
-                    self._reported[thread] = run.started_ns
-                    _report(run, age, thread, on_loop=runner is loop.runner)
+            if not thread or run is None:
+                continue
+            started = getattr(run._task, "started", run.started_ns)  # A try has its own.
+            age = loop.now() - started
+            if age < self._limit_ns:
+                sleep_ns = min(sleep_ns, self._limit_ns - age)
+            elif self._reported.get(thread) != started:
+                self._reported[thread] = started
+                _report(run, age, thread, on_loop=runner is loop.runner)
         return sleep_ns
 
 

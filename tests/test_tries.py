@@ -1,0 +1,429 @@
+"""`timeout=`, `retry=` and `stop_requested`, in virtual time."""
+
+import concurrent.futures as cf
+import contextvars
+import math
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from support import SECOND, Clock, Polling, fail, nothing, seconds
+
+import tickwell
+from tickwell import Retry, Scope, current_run
+
+STEADY = {"first": 1, "randomize": False}
+SCHEDULES = {
+    "schedule": lambda on, fn, **job: on.schedule(60, fn, **job),
+    "at_ns": lambda on, fn, **job: on.schedule_at_ns(60 * SECOND, fn, **job),
+    "at": lambda on, fn, **job: on.schedule_at(datetime(2000, 1, 1, 0, 1, tzinfo=UTC), fn, **job),
+    "rate": lambda on, fn, **job: on.schedule_at_fixed_rate(60, fn, times=1, **job),
+    "delay": lambda on, fn, **job: on.schedule_with_fixed_delay(60, fn, times=1, **job),
+    "cron": lambda on, fn, **job: on.schedule_cron("* * * * *", fn, tz="UTC", times=1, **job),
+}
+each_schedule = pytest.mark.parametrize("schedule", SCHEDULES.values(), ids=SCHEDULES)
+
+
+class Flaky:
+    """Raises each of `errors` in turn, and then succeeds. It notes when each try began."""
+
+    def __init__(self, executor, *errors):
+        self.executor, self.errors, self.tries = executor, list(errors), []
+
+    def __call__(self):
+        self.tries.append((current_run().attempt, seconds(self.executor)))
+        return fail(self.errors.pop(0)) if self.errors else "done"
+
+
+class Pool(cf.Executor):
+    """Its calls begin and end when the test says so."""
+
+    def __init__(self):
+        self.futures = []
+
+    def submit(self, fn, /, *args):
+        self.futures.append(cf.Future())
+        return self.futures[-1]
+
+    def begin(self):
+        assert self.futures[-1].set_running_or_notify_cancel()
+        return self.futures[-1]
+
+
+class Stepped(tickwell.ManualExecutor):
+    """Virtual time that honours `run_on`."""
+
+    def __init__(self, **options):
+        super().__init__(clock=Clock(), **options)
+
+    def advance(self, duration):
+        target = self.clock.now + round(duration * SECOND)
+        while (wait := self.timeout()) is not None and self.clock.now + wait * SECOND <= target:
+            self.clock.now += round(wait * SECOND)
+            self.run_due()
+        self.clock.now = target
+
+
+@pytest.fixture
+def stepped(failures):
+    executor = Stepped(error_handler=failures.append)
+    yield executor
+    executor.shutdown(cancel_futures=True)
+    assert executor.is_terminated()
+
+
+@pytest.fixture
+def pool():
+    return Pool()
+
+
+class TestTimeout:
+    @each_schedule
+    def test_a_function_on_the_loop_fails_when_it_returns(self, tolerant, failures, schedule):
+        job = schedule(tolerant, lambda: tolerant.stall(6), timeout=5, name="slow")
+        tolerant.advance(100)
+        (run,) = failures
+        assert job.done() and (run.future, run.finished_ns) == (job, 66 * SECOND)
+        assert repr(run.error) == "TimeoutError(\"job 'slow' timed out after 5 s\")"
+
+    def test_it_counts_from_the_start_and_may_be_used_up(self, virtual):
+        job = virtual.schedule(1, virtual.stall, 5, timeout=timedelta(seconds=5))
+        virtual.stall(100)
+        assert job.result() is None
+
+    @pytest.mark.parametrize("late", [KeyError(), tickwell.StopRepeating()])
+    def test_what_comes_late_is_dropped(self, tolerant, late):
+        job = tolerant.schedule_at_fixed_rate(9, lambda: tolerant.stall(2) or fail(late), timeout=1)
+        tolerant.advance(20)
+        assert (job.failures, type(job.last_error), job.done()) == (2, TimeoutError, False)
+
+    def test_a_try_that_is_still_queued_is_cancelled(self, stepped, pool):
+        job = stepped.schedule(0, nothing, run_on=pool, timeout=5)
+        stepped.advance(4.999)
+        assert job.running()
+        stepped.advance(0.001)
+        assert type(job.exception(0)) is TimeoutError and pool.futures[0].cancelled()
+
+    def test_the_next_run_waits_for_the_function(self, stepped, pool, failures):
+        job = stepped.schedule_at_fixed_rate(10, nothing, run_on=pool, timeout=5)
+        stepped.advance(10)
+        call, extra = pool.begin(), job.run_now()
+        stepped.advance(35)
+        assert (job.runs, job.failures, job.skipped, len(pool.futures)) == (1, 1, 3, 1)
+        assert [run.finished_ns for run in failures] == [15 * SECOND]
+        call.set_exception(KeyError())
+        stepped.advance(0)
+        pool.begin().set_result("extra")
+        assert (extra.result(0), job.skipped, job.delay(), len(failures)) == ("extra", 3, 5, 1)
+
+    def test_the_next_try_waits_for_the_function(self, stepped, pool):
+        job = stepped.schedule(0, nothing, run_on=pool, timeout=5, retry=Retry(OSError, **STEADY))
+        stepped.advance(0)
+        call = pool.begin()
+        stepped.advance(100)
+        assert len(pool.futures) == 1
+        call.set_result("late")
+        stepped.advance(4)
+        pool.begin().set_result("second")
+        assert job.result(0) == "second"
+
+    @pytest.mark.parametrize("schedule", ["schedule", "rate"])
+    def test_join_close_and_termination_wait_for_the_function(self, stepped, pool, schedule):
+        scope = Scope("jobs", parent=stepped, run_on=pool)
+        job = SCHEDULES[schedule](scope, nothing, timeout=5)
+        stepped.advance(60)
+        call = pool.begin()
+        stepped.advance(5)
+        assert job.done() and not scope.close(0)
+        assert schedule == "schedule" or not job.join(0)
+        stepped.shutdown(cancel_futures=True)
+        assert not stepped.is_terminated()
+        call.set_result(None)
+        stepped.run_due()
+        assert stepped.is_terminated() and scope.close(0)
+        assert schedule == "schedule" or job.join(0)
+
+    def test_its_timer_is_not_the_users(self, stepped, pool):
+        job = stepped.schedule(0, nothing, run_on=pool, timeout=5)
+        stepped.advance(0)
+        assert (stepped.timers(), stepped.jobs(), stepped.stats().pending) == ([], [job], 1)
+        pool.begin().set_result(None)
+        stepped.advance(0)
+        assert stepped.timeout() is None and stepped.stats() == (0, 1, 0, 0, 0)
+
+
+class TestRetry:
+    @each_schedule
+    def test_everybody_sees_one_run_with_the_last_outcome(self, tolerant, failures, schedule):
+        observed, last = [], OSError("last")
+        tolerant.add_observer(observed.append)
+        flaky = Flaky(tolerant, OSError(), OSError(), OSError(), last)
+        job = schedule(tolerant, flaky, retry=Retry(OSError, attempts=4, cap=3, **STEADY))
+        tolerant.advance(100)
+        assert flaky.tries == [(1, 60), (2, 61), (3, 63), (4, 66)]
+        (run,) = observed
+        assert (run.error, run.attempt, run.future) == (last, 4, job)
+        assert (run.deadline_ns, run.started_ns) == (60 * SECOND, 60 * SECOND)
+        assert failures == [run] and len(run) == 7 and tolerant.stats() == (0, 0, 1, 0, 0)
+
+    def test_a_run_that_recovers_has_not_failed(self, virtual):
+        flaky = Flaky(virtual, OSError(), OSError())
+        job = virtual.schedule_at_fixed_rate(2, flaky, times=2, retry=Retry(OSError, **STEADY))
+        job.result()
+        assert flaky.tries == [(1, 2), (2, 3), (3, 5), (1, 6)]
+        assert (job.runs, job.failures, job.skipped) == (2, 0, 1)
+
+    @pytest.mark.parametrize(
+        ("on", "error", "tries"),
+        [
+            ((KeyError, OSError), OSError(), 2),
+            (OSError, KeyError(), 1),
+            (lambda error: error.errno == 5, OSError(5, ""), 2),
+            (lambda error: error.errno == 5, OSError(6, ""), 1),
+            (BaseException, tickwell.StopRepeating(), 1),
+            (BaseException, cf.CancelledError(), 1),
+        ],
+    )
+    def test_which_errors_are_tried_again(self, tolerant, on, error, tries):
+        flaky = Flaky(tolerant, error)
+        tolerant.schedule_at_fixed_rate(10, flaky, times=1, retry=Retry(on)).result()
+        assert len(flaky.tries) == tries
+
+    @pytest.mark.parametrize(("on", "tries"), [(TimeoutError, 3), (KeyError, 1)])
+    def test_each_try_has_the_whole_timeout(self, tolerant, on, tries):
+        retry = Retry(on, attempts=3, first=0)
+        job = tolerant.schedule(0, tolerant.stall, 2, timeout=1, retry=retry)
+        assert type(job.exception()) is TimeoutError and seconds(tolerant) == 2 * tries
+
+    def test_a_cancel_by_the_other_executor_is_not_tried_again(self, stepped, pool):
+        job = stepped.schedule(0, nothing, run_on=pool, retry=Retry(Exception))
+        stepped.advance(0)
+        pool.futures[0].cancel()
+        assert type(job.exception(0)) is tickwell.RejectedError
+
+    @pytest.mark.parametrize("helper", [False, True])
+    def test_wait_is_not_capped_and_none_means_the_backoff(self, virtual, helper):
+        flaky = Flaky(virtual, OSError(120), OSError(None), OSError(timedelta(minutes=1)))
+        asked = []
+        policy = {"on": lambda _: True, "wait": lambda e, n: asked.append(n) or e.args[0], **STEADY}
+        if helper:
+            tickwell.retry(virtual, flaky, **policy).result()
+        else:
+            virtual.schedule(0, flaky, retry=Retry(**policy)).result()
+        assert [at for _, at in flaky.tries] == [0, 120, 122, 182] and asked == [1, 2, 3]
+
+    def test_an_endless_wait_ends_the_run(self, tolerant):
+        job = tolerant.schedule(0, fail, OSError(), retry=Retry(OSError, wait=lambda *_: math.inf))
+        assert type(job.exception()) is OSError
+
+    def test_randomized_waits_lie_under_the_backoff(self, tolerant):
+        flaky = Flaky(tolerant, *[OSError()] * 50)
+        tolerant.schedule(0, flaky, retry=Retry(OSError, attempts=51, first=1, factor=1)).result()
+        waits = {b - a for (_, a), (_, b) in zip(flaky.tries, flaky.tries[1:], strict=False)}
+        assert len(waits) == 50 and 0 <= min(waits) < 0.2 and 0.8 < max(waits) <= 1
+
+    @pytest.mark.parametrize(
+        ("retry", "kind"),
+        [
+            (Retry(lambda _: 1 / 0), ZeroDivisionError),
+            (Retry(OSError, wait=lambda *_: 1 / 0), ZeroDivisionError),
+            (Retry(OSError, wait=lambda *_: "120"), TypeError),
+        ],
+    )
+    def test_a_broken_policy_is_the_runs_failure(self, tolerant, failures, retry, kind):
+        job = tolerant.schedule_at_fixed_rate(1, fail, error := OSError(), retry=retry, times=2)
+        job.result()
+        assert [(type(r.error), r.error.__context__) for r in failures] == [(kind, error)] * 2
+
+    def test_each_try_has_a_fresh_context(self, tolerant):
+        who, seen = contextvars.ContextVar("who"), []
+        who.set("caller")
+
+        def job():
+            seen.append(who.get())
+            who.set("spoiled")
+            raise OSError
+
+        tolerant.schedule(0, job, retry=Retry(OSError, attempts=2)).exception()
+        assert seen == ["caller"] * 2
+
+    def test_on_a_subclass_with_its_own_loop(self):
+        executor = Polling(clock := Clock())
+        job = executor.schedule(0, Flaky(executor, OSError()), retry=Retry(OSError), timeout=1)
+        for clock.now in (0, SECOND, SECOND):
+            executor.turn()
+        assert job.result(0) == "done"
+
+
+class TestBetweenTries:
+    @pytest.fixture
+    def flaky(self, tolerant):
+        return Flaky(tolerant, *map(OSError, range(3)))
+
+    @each_schedule
+    def test_cancel_ends_the_run_quietly(self, tolerant, failures, flaky, schedule):
+        job = schedule(tolerant, flaky, retry=Retry(OSError, **STEADY))
+        tolerant.advance(60.5)
+        assert job.running() and job.cancel() and job.cancelled()
+        tolerant.advance(0)
+        assert tolerant.timeout() is None and tolerant.stats() == (0, 0, 0, 1, 0)
+        assert len(flaky.tries) == 1 and failures == []
+
+    @each_schedule
+    @pytest.mark.parametrize("how", ["cancel_futures", "gracefully", "close"])
+    def test_shutdown_reports_the_last_error(self, tolerant, failures, flaky, schedule, how):
+        scope = Scope("jobs", parent=tolerant)
+        job = schedule(scope, flaky, retry=Retry(OSError, **STEADY))
+        tolerant.advance(62)
+        if how == "cancel_futures":
+            tolerant.shutdown(cancel_futures=True)
+        elif how == "gracefully":
+            tolerant.shutdown_gracefully().result()
+        else:
+            assert scope.close()
+        assert job.cancelled() and seconds(tolerant) == 62
+        assert [(run.error.args, run.attempt) for run in failures] == [((1,), 2)]
+
+    def test_cancelling_a_job_ends_its_extra_run(self, tolerant, flaky):
+        job = tolerant.schedule_at_fixed_rate(60, flaky, retry=Retry(OSError, **STEADY))
+        extra = job.run_now()
+        tolerant.advance(0.5)
+        assert job.cancel() and job.join(0) and extra.cancelled()
+
+    def test_pause_lets_the_run_finish(self, tolerant, flaky):
+        job = tolerant.schedule_at_fixed_rate(60, flaky, retry=Retry(OSError, **STEADY))
+        tolerant.advance(60)
+        assert job.pause()
+        tolerant.advance(600)
+        assert (len(flaky.tries), job.runs, job.failures) == (4, 1, 0)
+
+    def test_a_job_cancelled_in_a_try_gets_no_other(self, tolerant, failures):
+        job = tolerant.schedule_at_fixed_rate(
+            1, lambda: job.cancel() and fail(OSError()), retry=Retry(OSError)
+        )
+        assert job.join() and [run.attempt for run in failures] == [1]
+
+
+class TestStopRequested:
+    @pytest.mark.parametrize("cause", ["timeout", "cancel", "close", "shutdown", "gracefully"])
+    def test_what_turns_it_true(self, tolerant, cause):
+        scope, seen = Scope("jobs", parent=tolerant), []
+        causes = {
+            "timeout": lambda: tolerant.stall(11),
+            "cancel": lambda: job.cancel(),
+            "close": scope.close,
+            "shutdown": lambda: tolerant.shutdown(cancel_futures=True),
+            "gracefully": lambda: tolerant.stall(5),
+        }
+
+        def work():
+            run = current_run()
+            if cause == "gracefully":
+                tolerant.shutdown_gracefully(timeout=5)
+            seen.append(run.stop_requested)
+            causes[cause]()
+            seen.append(run.stop_requested)
+
+        schedule = scope.schedule_at_fixed_rate if cause == "cancel" else scope.schedule
+        job = schedule(1, work, timeout=10 if cause == "timeout" else None)
+        tolerant.advance(1)
+        assert seen == [False, True]
+
+    def test_the_next_try_starts_afresh(self, virtual):
+        runs = []
+
+        def work():
+            runs.append(current_run())
+            virtual.stall(2 if len(runs) == 1 else 0)
+
+        virtual.schedule(0, work, timeout=1, retry=Retry(TimeoutError)).result()
+        virtual.advance(10)
+        assert [(run.attempt, run.stop_requested) for run in runs] == [(1, True), (2, False)]
+
+    def test_a_plain_run_is_its_own_first_try(self, virtual):
+        run = virtual.submit(current_run).result()
+        assert (run.attempt, run.stop_requested) == (1, False)
+
+
+class TestStatus:
+    def test_jobs_lists_the_waiting_the_running_and_the_paused(self, stepped, pool):
+        waiting = stepped.schedule(99, nothing)
+        running = stepped.schedule_at_fixed_rate(30, nothing, run_on=pool)
+        paused = stepped.schedule_with_fixed_delay(0.25, nothing)
+        nightly = stepped.schedule_cron("30 2 * * *", nothing, tz="Europe/Berlin")
+        paused.pause()
+        stepped.schedule(1, nothing)
+        stepped.advance(31)
+        stepped.submit(nothing)
+        assert set(stepped.jobs()) == {waiting, running, paused, nightly}
+        assert [(j.schedule, j.paused, j.running_since_ns) for j in (running, paused, nightly)] == [
+            ("every 30 s", False, 30 * SECOND),
+            ("0.25 s after each run", True, None),
+            ("30 2 * * * Europe/Berlin", False, None),
+        ]
+        pool.begin().set_result(None)
+        assert running.running_since_ns is None
+
+    @pytest.mark.parametrize("timeout", [None, 5])
+    @pytest.mark.parametrize("cron", [False, True])
+    def test_a_stuck_run_is_counted_and_named(self, stepped, pool, caplog, cron, timeout):
+        options = {"run_on": pool, "name": "poll", "timeout": timeout}
+        if cron:
+            job = stepped.schedule_cron("*/10 * * * * *", nothing, tz="UTC", **options)
+        else:
+            job = stepped.schedule_at_fixed_rate(10, nothing, **options)
+        stepped.advance(10)
+        call, counts = pool.begin(), []
+        stepped.advance(19)
+        assert caplog.messages == []
+        for _ in range(13):
+            stepped.advance(10)
+            counts.append(job.skipped)
+        # A cron job makes one late run, for the latest slot that it missed.
+        assert counts == list(range(2 - cron, 15 - cron))
+        assert len(caplog.messages) == 3 and all("'poll'" in text for text in caplog.messages)
+        call.set_result(None)
+        assert job.skipped == counts[-1]
+        job.cancel()
+        stepped.advance(600)
+        assert len(caplog.messages) == 3
+
+    def test_a_stuck_extra_run_is_named(self, stepped, pool, caplog):
+        stepped.schedule_at_fixed_rate(10, nothing, run_on=pool, name="poll").run_now()
+        stepped.advance(19)
+        assert caplog.messages == []
+        stepped.advance(20)
+        pool.begin().set_result(None)
+        assert "'poll'" in caplog.text
+
+
+@each_schedule
+@pytest.mark.parametrize(
+    ("option", "error", "advice"),
+    [
+        ({"timeout": 0}, ValueError, "timeout"),
+        ({"timeout": -1}, ValueError, "timeout"),
+        ({"timeout": math.nan}, ValueError, "timeout"),
+        ({"timeout": "5"}, TypeError, "timeout"),
+        ({"retry": 3}, TypeError, r"Retry\(OSError, attempts=3\)"),
+        ({"retry": OSError}, TypeError, "tickwell.Retry"),
+    ],
+)
+def test_a_bad_option_is_refused_at_the_call(virtual, schedule, option, error, advice):
+    with pytest.raises(error, match=advice):
+        schedule(virtual, nothing, **option)
+    assert virtual.jobs() == []
+
+
+@pytest.mark.parametrize(
+    ("policy", "error", "advice"),
+    [
+        *(({"on": on}, TypeError, "exception class") for on in (3, int, (), [OSError], OSError())),
+        ({"on": OSError, "attempts": 0}, ValueError, "attempts must be 1 or more"),
+        ({"on": OSError, "factor": 0.5}, ValueError, "factor"),
+        ({"on": OSError, "first": -1}, ValueError, "first"),
+        ({"on": OSError, "wait": 5}, TypeError, "for a fixed wait"),
+    ],
+)
+def test_a_bad_policy_is_refused(policy, error, advice):
+    with pytest.raises(error, match=advice):
+        Retry(**policy)
