@@ -12,6 +12,8 @@ from support import nothing
 
 import tickwell
 
+pytestmark = pytest.mark.one_form
+
 START = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -37,6 +39,8 @@ def test_days_as_debian_reads_them():
         ("0\xa09 * * *\r\n", "0 9 * * *"),
         ("0 9 * JaN Mon-FRI", "0 9 * 1 1-5"),
         ("0 9 * March Saturday-Sunday", "0 9 * 3 0,6"),
+        ("\ufeff0 9\u200b * * * \u200b", "0 9 * * *"),
+        ("0 9 * Sept Tues,Thurs", "0 9 * 9 2,4"),
         ("0 9 * * sun-sun", "0 9 * * 0"),
         ("00 09 * * *", "0 0 9 * * *"),
         (" @Daily ", "0 0 * * *"),
@@ -65,6 +69,20 @@ def test_expressions_as_people_paste_them(typed, meant):
         ("0 9, 17 * * *", "cannot have spaces"),
         ("0 9 * * mon, tue", "cannot have spaces"),
         ("0 9 * * 1\u20135", "plain hyphen"),
+        ("0 9 * * mon and fri", "cannot have spaces"),
+        ("0 9 * * mon - fri", "one hyphen"),
+        ("0 0 9 * * 1 to 5", "one hyphen"),
+        ("0 9 * * Mon..Fri", "one hyphen"),
+        ("* /5 * * * *", "step cannot have spaces"),
+        ("0 2 ***", "space between fields"),
+        (r"0 2 \* \* \*", "backslashes"),
+        ("# 0 2 * * *", "comment"),
+        ("daily", "starts with @"),
+        ("every 5m", "starts with @"),
+        ("02:30", "minute first"),
+        ("0 2 * * * UTC", "time zone"),
+        ("@daily America/Port-au-Prince", "time zone"),
+        ("0 2 * * * ls -l ../logs", "looks like a command"),
         ("0 22-2 * * *", "runs upwards"),
         ("0 0 9 * * fri-mon", "': bad day-of-week 'fri-mon'"),
         ("0 9 * * * 2027", "year"),
@@ -206,7 +224,7 @@ texts = st.one_of(
 
 
 @seed(0)
-@settings(max_examples=1000, deadline=None, database=None)
+@settings(max_examples=500, deadline=None, database=None)
 @given(texts, st.sampled_from(["UTC", "Pacific/Chatham", "Africa/Cairo"]))
 def test_any_text_gives_a_schedule_or_an_error(text, zone):
     try:

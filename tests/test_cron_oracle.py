@@ -12,6 +12,8 @@ from cronsim import CronSim
 import tickwell
 from tickwell.testing import VirtualExecutor
 
+pytestmark = pytest.mark.one_form
+
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 ZONES = sorted(available_timezones() - {"localtime"})
 ODD_ZONES = [

@@ -14,6 +14,8 @@ from support import posix_only, run_script
 
 import tickwell
 
+pytestmark = pytest.mark.one_form
+
 
 def first(expression, tz, after="2000-01-01T00:00Z", count=1):
     slots = tickwell.cron_times(expression, tz=tz, after=datetime.fromisoformat(after))

@@ -12,7 +12,7 @@ from tickwell._util.errors import quote
 
 class Expression(NamedTuple):
     text: str
-    rule: Pattern | int  # for @every, the length in nanoseconds
+    rule: Pattern | int  # For @every, the length in nanoseconds.
     warning: str | None = None
 
 
@@ -43,15 +43,24 @@ _NICKNAMES = {
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 _LONG_NAMES = re.compile(
     r"\b(?:(?:sun|mon|tues|wednes|thurs|fri|satur)day|january|february|march|april|june|july"
-    r"|august|september|october|november|december)\b"
+    r"|august|september|october|november|december|tues|weds|thurs?|sept)\b"
 )
-_SLIPS = [  # tried only on an expression that is wrong anyway
+_WORDS = "a schedule in words starts with @, as in '@daily' or '@every 90m'"
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"  # Files and web pages leave these around words.
+_SLIPS = [  # These are tried only on an expression that is wrong anyway.
     (r"\\?[\"'`\u2018\u2019\u201c\u201d]", "the quotes are part of the string: remove them"),
     (r"\w+=", "that is a variable, not a time field: for a zone, use tz="),
-    (r"(\S+ ){0,5}\S*(, | ,)", "a list cannot have spaces: write 9,17"),
+    (r"#", "the # makes it a comment: remove it"),
+    (r"(every|hourly|daily|midnight|weekly|monthly|yearly|annually)\b", _WORDS),
+    (r"\d\d?:\d\d", "a time of day is two fields, the minute first: 02:45 daily is '45 2 * * *'"),
+    (r"(\S+ ){0,5}\S*(, | ,| and )", "a list cannot have spaces: write it as 9,17"),
+    (r"(\S+ ){0,5}\S*( ?- | -| to |\.\.)(\d|\w{3}\b)", "a range is one hyphen, as in mon-fri"),
+    (r"(\S+ ){0,5}\S*(/ \d| /\d)", "a step cannot have spaces: write it as */5"),
+    (r"(\S+ ){0,4}\S*\*\*", "put a space between fields, as in '*/5 * * * *'"),
+    (r"(\S+ ){0,4}\S*\\\*", "the backslashes are part of the string: remove them"),
     (r"(\S+ ){0,5}\S*[\u2010-\u2015\u2212]", "that dash is not a plain hyphen: retype it as -"),
 ]
-_CALENDAR_CYCLE = 28 * 366 * DAY  # every date falls on every weekday within it
+_CALENDAR_CYCLE = 28 * 366 * DAY  # Every date falls on every weekday within it.
 
 
 def read_expression(expression: object) -> Expression:
@@ -72,7 +81,7 @@ def _quote(text: str, limit: int = 50) -> str:
 
 @lru_cache(maxsize=4096)
 def _read(expression: str) -> Expression:
-    typed = expression.split()
+    typed = [field for word in expression.split() if (field := word.strip(_INVISIBLE))]
     text = " ".join(typed)
     if text[:6].lower() == "@every":
         return Expression(text, _read_length(text[6:].strip()) * SECOND)
@@ -121,7 +130,7 @@ def _read_fields(fields: list[str]) -> Pattern:
             "day-of-week), or 6 with seconds first"
         )
     fields = ["0", *fields][-6:]
-    fields[5] = re.sub(r"(?<!sun)(?<!0)-sun\b", "-7", fields[5])  # ending a range, Sunday is 7
+    fields[5] = re.sub(r"(?<!sun)(?<!0)-sun\b", "-7", fields[5])  # Ending a range, Sunday is 7.
     try:
         pattern = Pattern(fields)
     except ValueError:
@@ -175,6 +184,8 @@ def _diagnose(typed: list[str], fields: list[str], problem: str) -> str:
 def _trailing(rest: str) -> str:
     if rest.startswith("#"):
         return f"{_quote(rest)} is a comment: give only the time fields"
+    if re.fullmatch(r"(?i:utc|gmt|z)|[A-Z]{2,3}T|[A-Z][A-Za-z]+(/[A-Z][-+\w]+)+", rest):
+        return f"{_quote(rest)} looks like a time zone: give it as tz= instead"
     return f"{_quote(rest)} looks like a command: give only the time fields, and pass the job as fn"
 
 

@@ -21,16 +21,17 @@ _YEARS = r"\*|\d{4}[-,/\d]*"
 
 class Dialect(NamedTuple):
     origin: str
-    fields: list[str]  # the translation, which the reader must still check; empty if there is none
-    remark: str = ""  # follows the translation
-    otherwise: str = _BY_HAND  # takes its place
+    fields: list[str]  # The translation, if there is one. The reader must still check it.
+    remark: str = ""  # It follows the translation.
+    otherwise: str = _BY_HAND  # It takes the translation's place.
 
 
 def recognize(fields: list[str]) -> Dialect | None:
     """`fields` are in lower case, and are not a valid expression of ours."""
     text = " ".join(fields)
     if rate := re.fullmatch(r"rate\( ?(\d{1,9}) (minute|hour|day)s? ?\)", text):
-        return Dialect("that is an AWS rate", [], "", f"Write '@every {rate[1]}{rate[2][0]}'")
+        every = f"Write '@every {rate[1]}{rate[2][0]}', with start= for the time it counts from"
+        return Dialect("that is an AWS rate", [], "", every)
     if text.startswith("cron(") and text.endswith(")"):
         return _aws(text[5:-1].split())
     if any(re.search(r"(^|,)h($|[(/,])", field) for field in fields[:5]):
@@ -45,7 +46,7 @@ def recognize(fields: list[str]) -> Dialect | None:
 
 
 def _is_quartz(day: str, _month: str, weekday: str, year: str | None = None) -> bool:
-    if year is not None:  # a command can end in * or a number too
+    if year is not None:  # A command can end in * or a number too.
         return bool(re.fullmatch(_YEARS, year) and re.match(rf"[*?0]|l$|{_DAY}", weekday))
     return "?" in (day, weekday) or weekday == "l" or bool(re.search(r"\dw|l-\d", day))
 
@@ -63,7 +64,7 @@ def _translate(name: str, fields: list[str], year: str) -> Dialect:
     if not fields or not years:
         return Dialect(origin, [])
     *times, day, month, weekday = ("*" if field == "?" else field for field in fields)
-    if "*" not in (day, weekday):  # neither dialect says what that means
+    if "*" not in (day, weekday):  # Neither dialect says what that means.
         return Dialect(origin, [])
     remark = "" if year == "*" else f", and keep it to {year} with start= and end="
     surely_aws = len(fields) == 5 and "?" in fields
@@ -86,7 +87,7 @@ def _name_weekdays(term: str) -> str:
     end = _weekday_number(last) if last else 6 if step else start
     if start < end and not step:
         return f"{WEEKDAYS[start]}-{WEEKDAYS[end]}"
-    days = range(start, start + (end - start) % 7 + 1, int(step or 1))  # a range can wrap there
+    days = range(start, start + (end - start) % 7 + 1, int(step or 1))  # Their ranges can wrap.
     return ",".join(WEEKDAYS[day % 7] for day in days)
 
 

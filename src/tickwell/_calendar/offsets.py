@@ -5,11 +5,12 @@ A tzinfo cannot list its changes, so they are found by sampling its offset and b
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from tickwell._util.durations import SECOND, to_datetime
+
 _SECOND = timedelta(seconds=1)
 # No zone has undone a change within three days, and no change repeats as much local time.
 _STRIDE = 3 * 86_400
@@ -22,7 +23,7 @@ class Span(NamedTuple):
     start: int
     end: int
     offset: int
-    reached: int  # the local time that the clock had come to at the last change
+    reached: int  # The local time that the clock had come to at the last change.
 
 
 class Zone:
@@ -35,7 +36,7 @@ class Zone:
 
     def offset(self, instant: int) -> int:
         # A tzinfo that ignores `fold` gives the wrong utcoffset() in a repeated hour.
-        utc = _EPOCH + _SECOND * instant
+        utc = to_datetime(instant * SECOND)
         return (utc.astimezone(self.tzinfo).replace(tzinfo=UTC) - utc) // _SECOND
 
     def spans(self, start: int, end: int) -> Iterator[Span]:
@@ -44,7 +45,7 @@ class Zone:
             for span in _spans_of_block(self, start // _BLOCK):
                 if start < (stop := min(span.end, end)):
                     reached = span.reached
-                    if start > span.start:  # a gap lies behind us, but a repeat may go on
+                    if start > span.start:  # A gap lies behind us, but a repeat may go on.
                         reached = max(reached, start + span.offset)
                     yield Span(start, stop, span.offset, reached)
                     start = stop

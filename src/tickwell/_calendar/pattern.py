@@ -19,7 +19,7 @@ _EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 def parse(fields: Sequence[str]) -> CronSim:
     try:
         return CronSim(" ".join(fields), datetime(2000, 1, 1))
-    except (CronSimError, TypeError, AssertionError) as error:  # it trips over steps of L and #
+    except (CronSimError, TypeError, AssertionError) as error:  # It trips over 5L/2.
         raise ValueError(error) from None
 
 

@@ -13,18 +13,18 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from tickwell._calendar.offsets import Zone
 from tickwell._util.errors import quote
 
-_POSIX_RULE = re.compile(r"(<[^>]+>|[A-Za-z]{3,})[-+]?\d")  # such as CET-1CEST,M3.5.0,M10.5.0/3
+_POSIX_RULE = re.compile(r"(<[^>]+>|[A-Za-z]{3,})[-+]?\d")  # Such as CET-1CEST,M3.5.0,M10.5.0.
 
 
 @dataclass(frozen=True)
 class _Key:
     identity: Hashable
-    tz: tzinfo | None = field(compare=False)  # held, so that its id is not reused
+    tz: tzinfo | None = field(compare=False)  # It is held, so that its id is not reused.
 
 
 def read_zone(tz: object) -> Zone:
     """Jobs in one zone get one object, and so share their searches."""
-    tz = getattr(tz, "zone", None) or tz  # pytz knows no clock change after 2037
+    tz = getattr(tz, "zone", None) or tz  # pytz knows no clock change after 2037.
     if isinstance(tz, str):
         tz = _local() if tz.strip().lower() in ("local", "localtime") else _named(tz)
         if tz is None:
@@ -50,7 +50,7 @@ def _local() -> tzinfo | None:
         return None
     try:
         return _named(name)
-    except ValueError as error:  # the C library would fall back to UTC, silently
+    except ValueError as error:  # The C library would fall back to UTC, silently.
         raise ValueError(f"tz='local' follows the TZ environment variable: {error}") from None
 
 
@@ -59,7 +59,7 @@ def _named(typed: str) -> tzinfo:
     try:
         return ZoneInfo(typed)
     except (ZoneInfoNotFoundError, ValueError, OSError, TypeError, RecursionError):
-        pass  # zoneinfo tries the name as a path and as a package, and either can fail
+        pass  # zoneinfo tries the name as a path and as a package, and either can fail.
     wanted = "/".join("_".join(part.split()) for part in typed.lower().split("/"))
     if wanted in ("utc", "etc/utc"):
         return UTC

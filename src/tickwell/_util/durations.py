@@ -118,4 +118,5 @@ def to_wall_ns(when: datetime, what: str) -> int:
 
 
 def to_datetime(wall_ns: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=wall_ns // 1000)
+    # Imported under freezegun, `_EPOCH` is of its subclass, and would pass that on for good.
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=wall_ns // 1000)
