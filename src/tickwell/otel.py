@@ -1,12 +1,18 @@
-"""Exports an executor's metrics through the OpenTelemetry API."""
+"""Exports an executor's metrics through the OpenTelemetry API.
+
+Until the global provider is set, the API gives out a proxy, which later forwards to it. So two of
+our `_Metrics` may come to share a provider. It then calls only the callbacks that came first, which
+must answer for both, and an executor that both observe must count once.
+"""
 
 import weakref
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from tickwell._executors.protocols import Scheduler
 from tickwell._futures.run import Run
-from tickwell._helpers.metrics import BUCKETS, Watched, measure
+from tickwell._helpers.metrics import BUCKETS, Watched, pending_by_label
 from tickwell._util.errors import missing_extra
 
 try:
@@ -16,11 +22,13 @@ except ImportError as error:
 
 __all__ = ["instrument"]
 
+_EXECUTOR, _JOB = "tickwell.executor.name", "tickwell.job.name"
+
 _metrics: "weakref.WeakKeyDictionary[MeterProvider, _Metrics]" = weakref.WeakKeyDictionary()
 
 
 def instrument(executor: Scheduler, meter_provider: MeterProvider | None = None) -> None:
-    """Report the executor's runs, pending jobs, lateness and durations to `meter_provider`."""
+    """Report the executor's runs, pending jobs and last successes to `meter_provider`."""
     provider = get_meter_provider() if meter_provider is None else meter_provider
     if provider not in _metrics:
         _metrics[provider] = _Metrics(provider)
@@ -29,7 +37,10 @@ def instrument(executor: Scheduler, meter_provider: MeterProvider | None = None)
 
 class _Metrics:
     def __init__(self, provider: MeterProvider) -> None:
-        self.watched = Watched(self.observe)
+        self.watched = Watched(self._observe)
+        self._provider = weakref.ref(provider)
+        self._is_proxy = type(provider).__name__ == "_ProxyMeterProvider"
+        self._successes: dict[tuple[str, str], float] = {}
         meter = provider.get_meter("tickwell")
         histogram = partial(meter.create_histogram, explicit_bucket_boundaries_advisory=BUCKETS)
         self._runs = meter.create_counter("tickwell.runs", "{run}", "Finished runs.")
@@ -38,18 +49,45 @@ class _Metrics:
         meter.create_observable_up_down_counter(
             "tickwell.pending", [self._pending], "{job}", "Unfinished jobs."
         )
+        meter.create_observable_gauge(
+            "tickwell.last_success",
+            [self._last_success],
+            "s",
+            "When a periodic job's latest good run ended.",
+        )
 
-    def observe(self, executor: str, run: Run) -> None:
-        attributes = {
-            "tickwell.executor.name": executor,
-            "tickwell.job.name": self.watched.job_label(run.name),
-        }
-        outcome, lateness, duration = measure(run)
+    def _destination(self) -> int:
+        return id(get_meter_provider() if self._is_proxy else self._provider())
+
+    def _sharers(self) -> "list[_Metrics]":
+        everyone = [ref() for ref in _metrics.keyrefs()]
+        alive = (_metrics[provider] for provider in everyone if provider is not None)
+        return [other for other in alive if other._destination() == self._destination()]
+
+    def _observe(self, executor: str, run: Run) -> None:
+        counted, destination = vars(run).setdefault("_counted_for", []), self._destination()
+        if destination in counted:
+            return
+        counted.append(destination)
+        name, outcome, lateness, duration, succeeded_at = self.watched.measure(run)
+        attributes = {_EXECUTOR: executor, _JOB: name}
         self._runs.add(1, {**attributes, "tickwell.run.outcome": outcome})
         self._duration.record(duration, attributes)
         if lateness is not None:
             self._lateness.record(lateness, attributes)
+        if succeeded_at is not None:
+            self._successes[executor, name] = succeeded_at
 
     def _pending(self, _: object) -> Iterator[Observation]:
-        for executor, pending in self.watched.pending().items():
-            yield Observation(pending, {"tickwell.executor.name": executor})
+        executors: dict[Any, str] = {}
+        for sharer in self._sharers():
+            executors |= sharer.watched.executors()
+        for executor, pending in pending_by_label(executors).items():
+            yield Observation(pending, {_EXECUTOR: executor})
+
+    def _last_success(self, _: object) -> Iterator[Observation]:
+        successes = [
+            item for sharer in self._sharers() for item in sharer._successes.copy().items()
+        ]
+        for (executor, name), when in dict(sorted(successes)).items():
+            yield Observation(when, {_EXECUTOR: executor, _JOB: name})
