@@ -1,94 +1,65 @@
-"""A run that first claims its slot. It is picklable, so the claim is made where the job runs."""
+"""Checks the options `claims`, `catch_up` and `lease`, and decides who makes a job's claims."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import datetime
 from functools import partial
-from types import CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tickwell._calendar.cadence import CronCalendar
+from tickwell._calendar.claimed_calendar import ClaimedCalendar
+from tickwell._calendar.claimed_call import ClaimedCall
+from tickwell._calendar.held_claim import HeldClaim
+from tickwell._calendar.store import is_shipped
 from tickwell._futures.owner import Owner
-from tickwell._jobs.cadence import Calendar, SlotCall
 from tickwell._placement.external import External
-from tickwell._util.durations import Duration, nonnegative_ns
-from tickwell._util.errors import SlotTaken, StopRepeating
+from tickwell._util.durations import Duration, positive_ns
+
+if TYPE_CHECKING:
+    from tickwell._jobs.task import Task
+    from tickwell._placement.supervised import Claim
 
 
-def check_claims(claims: Any, name: str | None, catch_up: Duration, lease: Duration | None) -> int:
-    """Returns `catch_up`, in nanoseconds."""
-    catch_up_ns = nonnegative_ns(catch_up, "catch_up")
+def claimed(
+    owner: Owner,
+    slots: CronCalendar,
+    fn: Callable[..., Any],
+    claims: Any,
+    name: str | None,
+    catch_up_ns: int,
+    lease: Duration | None,
+    has_tries: bool,
+) -> tuple[ClaimedCalendar, Callable[..., Any], Callable[[Task], Claim] | None]:
+    """The job's calendar and callable, and what makes its claims if the callable does not."""
+    lease_ns = None if lease is None else positive_ns(lease, "lease")
+    _check_store(claims, leased=lease is not None)
+    if name is None or name == "":
+        raise ValueError("claims needs a name that every process shares: add name='nightly'")
+    calendar = ClaimedCalendar(slots, owner.loop.clock.wall_ns, claims, name, catch_up_ns, lease_ns)
+    if has_tries or lease is not None:
+        return calendar, fn, partial(HeldClaim, calendar)
+    return calendar, ClaimedCall(fn, calendar.new_ticket, _runs_on_asyncio(owner)), None
+
+
+def _check_store(claims: Any, leased: bool) -> None:
     if claims is None:
-        if catch_up_ns:
-            raise ValueError(
-                "catch_up needs claims, to know whether the slot has run: "
-                "add claims=tickwell.claims.SQLiteClaims(path)"
-            )
-        return 0
+        example = "add claims=tickwell.claims.SQLiteClaims(path)"
+        if leased:
+            raise TypeError(f"lease needs a store to keep it in: {example}")
+        raise ValueError(f"catch_up needs claims, to know whether the slot has run: {example}")
     if isinstance(claims, type) or not all(hasattr(claims, m) for m in ("claim", "finish", "last")):
         raise TypeError(
             "claims must be a store such as tickwell.claims.SQLiteClaims(path), with claim(), "
             f"finish() and last(), not {type(claims).__name__}"
         )
-    if name is None or name == "":
-        raise ValueError("claims needs a name that every process shares: add name='nightly'")
-    return catch_up_ns
+    if leased and not (is_shipped(claims, "claim") and is_shipped(claims, "finish")):
+        raise TypeError(
+            "lease needs tickwell.claims.SQLiteClaims or RedisClaims, with their own claim() and "
+            f"finish(), not {type(claims).__name__}: use one of them, or leave out lease"
+        )
 
 
-def claimed_call(owner: Owner, claims: Any, name: Any, calendar: Calendar, fn: Any) -> SlotCall:
-    placement = owner.placement
-    on_asyncio = (
-        owner.loop.awaits
-        if placement is None
-        else (isinstance(placement, External) and placement.asyncio_host is not None)
-    )
-    run = _await_claimed if on_asyncio else _run_claimed
-    return _ClaimedCall(partial(run, claims, name), calendar, fn)
-
-
-class _ClaimedCall(SlotCall):
-    def __init__(self, run: Callable[..., Any], calendar: Calendar, fn: Any) -> None:
-        self.fn = fn
-        self._run = run
-        self._calendar = calendar
-
-    def __call__(self, *args: Any) -> Any:
-        return self._run(self._calendar.slot, self.fn, *args)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (self._run, self._calendar.slot, self.fn)
-
-
-def _run_claimed(claims: Any, name: str, slot: datetime, fn: Any, *args: Any) -> Any:
-    if not claims.claim(name, slot):
-        raise SlotTaken
-    ok = False
-    try:
-        result = fn(*args)
-        ok = not isinstance(result, CoroutineType)  # which nothing will await
-        return result
-    except StopRepeating:
-        ok = True
-        raise
-    finally:
-        claims.finish(name, slot, ok)
-
-
-async def _await_claimed(claims: Any, name: str, slot: datetime, fn: Any, *args: Any) -> Any:
-    from tickwell import blocking  # which is built on what imports us
-
-    if not await blocking().submit(claims.claim, name, slot):
-        raise SlotTaken
-    ok = False
-    try:
-        result = fn(*args)
-        result = await result if isinstance(result, CoroutineType) else result
-        ok = True
-        return result
-    except StopRepeating:
-        ok = True
-        raise
-    except GeneratorExit:  # the loop has closed under us, and nothing can be awaited
-        claims = None
-        raise
-    finally:
-        if claims is not None:
-            await blocking().submit(claims.finish, name, slot, ok)
+def _runs_on_asyncio(owner: Owner) -> bool:
+    if owner.placement is None:
+        return owner.loop.awaits
+    return isinstance(owner.placement, External) and owner.placement.asyncio_host is not None

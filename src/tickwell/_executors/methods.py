@@ -9,13 +9,13 @@ from typing import TypeVar, TypeVarTuple, Unpack
 
 from tickwell._executors.job_options import Claims, Repeating, equip, placed, supervised
 from tickwell._executors.scheduling import Delaying
-from tickwell._jobs.cadence import Missed, read_missed
+from tickwell._jobs.cadence import Calendar, Missed, read_missed
 from tickwell._jobs.periodic_future import PeriodicFuture
 from tickwell._jobs.retry import Retry
 from tickwell._jobs.timer import ScheduledFuture, new_timer
 from tickwell._placement.external import RunOn
 from tickwell._util.checks import not_callable
-from tickwell._util.durations import Duration, positive_ns, to_instant, to_wall_ns
+from tickwell._util.durations import Duration, nonnegative_ns, positive_ns, to_instant, to_wall_ns
 from tickwell._util.states import FIXED_DELAY, ON_WALL
 
 T = TypeVar("T")
@@ -150,12 +150,17 @@ class Scheduling(Delaying):
         if not callable(fn):
             raise not_callable(fn, "schedule_cron(expression, fn, *args, tz=...)", expression)
         from tickwell._calendar.cadence import CronCalendar  # It brings in cronsim and zoneinfo.
-        from tickwell._calendar.claimed import check_claims, claimed_call
 
-        owner = placed(self._job_owner, run_on)
-        catch_up_ns = check_claims(claims, name, catch_up, lease)
-        calendar = CronCalendar(expression, tz, start, end, jitter, catch_up_ns, owner.loop.random)
+        owner, new_claim = placed(self._job_owner, run_on), None
+        catch_up_ns = nonnegative_ns(catch_up, "catch_up")
+        slots = CronCalendar(expression, tz, start, end, jitter, catch_up_ns, owner.loop.random)
         job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
-        if claims is not None:
-            job.fn = claimed_call(owner, claims, name, calendar, fn)
-        return job.by_calendar(supervised(owner, timeout, retry), calendar)
+        calendar: Calendar = slots
+        if claims is not None or catch_up_ns or lease is not None:
+            from tickwell._calendar.claimed import claimed
+
+            has_tries = timeout is not None or retry is not None
+            calendar, job.fn, new_claim = claimed(
+                owner, slots, fn, claims, name, catch_up_ns, lease, has_tries
+            )
+        return job.by_calendar(supervised(owner, timeout, retry, new_claim), calendar)

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from tickwell._util.clock import later
-from tickwell._util.errors import quote
+from tickwell._util.errors import ClaimOutcome, quote
 from tickwell._util.states import BURST, DELAY, SKIP
 
 if TYPE_CHECKING:
@@ -90,6 +90,10 @@ class Calendar:
     def time_of(self, deadline: int) -> datetime:
         """A deadline, in the job's zone."""
         raise NotImplementedError
+
+    def settle(self, job: Any, outcome: ClaimOutcome) -> BaseException | None:
+        """The error, if any, that a claimed run ends with. A `ClaimOutcome` means it was no run."""
+        return outcome
 
 
 class SlotCall:

@@ -24,7 +24,7 @@ from tickwell._futures.run import Run
 from tickwell._jobs import timer
 from tickwell._jobs.timer import Timer
 from tickwell._util import clock, native
-from tickwell._util.errors import SlotTaken, StopRepeating
+from tickwell._util.errors import ClaimOutcome, SlotTaken, StopRepeating
 from tickwell._util.states import (
     ASAP,
     BURST,
@@ -272,12 +272,15 @@ class PeriodicTask(Timer):
         last_try: Any = None,
         release: bool = True,
     ) -> None:
-        if not isinstance(error, SlotTaken):
+        if isinstance(error, ClaimOutcome) and self._uncounted and self._calendar is not None:
+            error = self._calendar.settle(self, error)
+        if not isinstance(error, ClaimOutcome):
             Timer._finish(self, value, error, started, last_try, release)
         elif self._uncounted:
             self._uncounted = False
-            self._skipped_before += 1
-            self._skipped += 1
+            if isinstance(error, SlotTaken):
+                self._skipped_before += 1
+                self._skipped += 1
             self._release(self._owner.loop.now())
 
     def _in_run(self) -> bool:

@@ -64,10 +64,7 @@ class Reporter:
 
     def report(self, run: Run, job: Task) -> None:
         """From any thread."""
-        handler, scope = None, job._owner.scope
-        if run.error is not None and not job._flags & SUBMITTED:
-            own = None if scope is None else scope.error_handler
-            handler = _first_given(own, self.error_handler, self.log_failure)
+        handler = None if run.error is None or job._flags & SUBMITTED else self._handler_of(job)
         if self._loop.in_loop():
             self._tell(run, handler)
             return
@@ -79,6 +76,14 @@ class Reporter:
             except BaseException:
                 self._posted = False
                 raise
+
+    def report_error(self, run: Run, job: Task) -> None:
+        """From any thread: an error that is not the outcome of a run, so no observer hears."""
+        self._loop.post(partial(self._tell, run, self._handler_of(job), False))
+
+    def _handler_of(self, job: Task) -> Observer:
+        own = None if job._owner.scope is None else job._owner.scope.error_handler
+        return _first_given(own, self.error_handler, self.log_failure)
 
     def wait_for_room(self) -> None:
         """On a worker. A loop that is not delivering may be waiting for this very thread."""
@@ -97,10 +102,11 @@ class Reporter:
             self._posted = True
             self._loop.post(self._deliver)
 
-    def _tell(self, run: Run, handler: Observer | None) -> None:
+    def _tell(self, run: Run, handler: Observer | None, observed: bool = True) -> None:
         if handler is not None and not call_each("error handler", [handler], run):
             log.error("job %s failed", quote(run.name), exc_info=run.error)  # Or nobody would know.
-        call_each("observer", list(self._loop.observers), run)
+        if observed:
+            call_each("observer", list(self._loop.observers), run)
 
     def log_failure(self, run: Run) -> None:
         """The default error handler."""

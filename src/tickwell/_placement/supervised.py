@@ -10,6 +10,7 @@ If a step fails, for want of memory or of a clock, the run passes to the loop, w
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future as StandardFuture
 from contextvars import Context
@@ -62,7 +63,9 @@ def _step(method: F) -> F:
 class Claim:
     """The right to make one scheduled run, which other processes compete for."""
 
-    lost = False  # Whether it has since passed to another process.
+    def lost(self) -> bool:
+        """Whether it may since have passed to another process."""
+        raise NotImplementedError
 
     def acquire(self) -> StandardFuture[bool]:
         """Whether it is ours. An error fails the run. It must not block."""
@@ -107,6 +110,8 @@ class Try(Subtask, TaskFuture[None]):
         run, loop = self.run, self._owner.loop
         if not (run.begun or run.begin(now)):
             self._withdraw()
+        elif run.lost_claim():  # That was while it waited for its turn.
+            self._close()
         self.returned = new_promise(Promise, self._owner)
         if not self._swap(word, RUNNING):
             return False
@@ -219,7 +224,7 @@ class SupervisedRun(RunInFlight):
             self._queue_try()
 
     def lost_claim(self) -> bool:
-        return self._claim is not None and self._claim.lost
+        return (claim := self._claim) is not None and claim.lost()
 
     @_step
     def try_ended(self, ended: Try, value: Any, error: Any, returned: bool) -> None:
@@ -360,6 +365,7 @@ class SupervisedRun(RunInFlight):
     ) -> None:
         job, loop, last_try, self._last_try = self.job, self._loop, self._last_try, None
         if returned:
+            self.thread = threading.get_ident()  # Callbacks run here, and one may call shutdown().
             loop.run_of.pop(job, None)
         try:
             by_shutdown = cancelled_as == CLOSED and error is not None

@@ -37,7 +37,11 @@ class StopRepeating(Exception):
     __module__ = "tickwell"
 
 
-class SlotTaken(Exception):
+class ClaimOutcome(Exception):
+    """What a claimed run raises for its calendar to settle. No user sees it."""
+
+
+class SlotTaken(ClaimOutcome):
     """Another process has claimed this run."""
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from tickwell._calendar.record import FORMAT, Holder, Record, Rule, State, T, too_new
+from tickwell._calendar.store import Store
 from tickwell._util.errors import missing_extra
-from tickwell.claims._record import FORMAT, Holder, Record, Rule, State, T, too_new
 from tickwell.claims._redis_client import FromFunction, FromURL
-from tickwell.claims._store import Store
 
 # In what the scripts take and give, an empty string stands for a field that is absent.
 _LOAD = """

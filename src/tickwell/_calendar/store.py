@@ -10,7 +10,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from tickwell.claims._record import (
+from tickwell._calendar.record import (
     Holder,
     Record,
     Rule,
@@ -25,7 +25,7 @@ from tickwell.claims._record import (
 class Unfinished(NamedTuple):
     """A leased run that has no outcome. With no time remaining, it has been abandoned."""
 
-    slot: datetime
+    slot_ns: int
     remaining_ns: int
 
 
@@ -33,12 +33,17 @@ class Answer(NamedTuple):
     """The answer to a claim, and what the claim found."""
 
     won: bool
-    token: str | None  # of the run that had this slot already
+    token: str | None  # That of the run that had this slot already.
     unfinished: Unfinished | None
 
 
 def new_token() -> str:
-    return os.urandom(12).hex()  # `random` may have been seeded alike in every process
+    return os.urandom(12).hex()  # `random` may have been seeded alike in every process.
+
+
+def is_shipped(store: object, method: str) -> bool:
+    """Whether `method` is a shipped store's. One that a user has replaced must not be bypassed."""
+    return getattr(getattr(store, method), "__func__", None) is _SHIPPED[method]
 
 
 class Store(ABC):
@@ -65,7 +70,6 @@ class Store(ABC):
         name: str,
         slot: datetime,
         token: str,
-        *,
         unused: Collection[str] = (),
         lease_ns: int | None = None,
         redo: bool = False,
@@ -101,20 +105,23 @@ class Store(ABC):
 
         return self._apply(encode_name(name), rule)
 
-    def _finish(self, name: str, token: str, ok: bool) -> None:
+    def _finish(self, name: str, token: str, ok: bool) -> bool:
         """Record the outcome and end the lease, unless another run has taken the job."""
 
-        def rule(state: State, now: int) -> tuple[State, None]:
+        def rule(state: State, now: int) -> tuple[State, bool]:
             record, holder = state
             if holder is None or holder.token != token:
-                return state, None
+                return state, False
             released = State(record, holder._replace(expires=None))
-            return _with_outcome(released, Record(holder.slot, ok)), None
+            return _with_outcome(released, Record(holder.slot, ok)), True
 
-        self._apply(encode_name(name), rule)
+        return self._apply(encode_name(name), rule)
 
     def _find_unfinished(self, name: str) -> Unfinished | None:
         return self._apply(encode_name(name), lambda state, now: (state, _unfinished(state, now)))
+
+
+_SHIPPED = {"claim": Store.claim, "finish": Store.finish}
 
 
 def _with_outcome(state: State, outcome: Record) -> State:
@@ -130,4 +137,4 @@ def _unfinished(state: State, now: int) -> Unfinished | None:
     record, holder = state
     if holder is None or holder.expires is None or record != (holder.slot, None):
         return None
-    return Unfinished(decode_slot(holder.slot), _remaining_ns(holder, now))
+    return Unfinished(holder.slot * 1000, _remaining_ns(holder, now))
