@@ -123,6 +123,16 @@ def locked(path):
         yield
 
 
+def set_expiry(address, expires):
+    """Rewrite the lease of job "n", as the manual says that it is stored."""
+    if address.startswith("redis:"):
+        with pytest.importorskip("redis").Redis.from_url(address) as client:
+            client.hset("tickwell:holders:{tickwell:claims:n}", "expires", expires)
+    else:
+        with closing(sqlite3.connect(address, isolation_level=None)) as db:
+            db.execute("UPDATE holders SET expires = ?", [expires])
+
+
 @pytest.fixture(scope="session")
 def redis_port(tmp_path_factory):
     with redis_server(tmp_path_factory.mktemp("redis")) as (port, _):

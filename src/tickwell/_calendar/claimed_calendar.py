@@ -18,7 +18,7 @@ from tickwell._calendar.cadence import CronCalendar
 from tickwell._calendar.store import Unfinished, new_token
 from tickwell._calendar.ticket import ClaimFailed, FinishFailed, Ticket
 from tickwell._jobs.cadence import Calendar
-from tickwell._util.durations import SECOND
+from tickwell._util.durations import SECOND, to_wall_ns
 from tickwell._util.errors import ClaimOutcome, SlotTaken, log, quote
 from tickwell._util.states import ASAP, NEVER
 
@@ -72,7 +72,9 @@ class ClaimedCalendar(Calendar):
             self._wanted = self._wanted and self._time_left(self._slot_ns) >= 0
         else:
             due, passed = self._slots.begin(deadline, now)
-            self.slot, self._slot_ns = self._slots.slot, self._slots._ran
+            self.slot = self._slots.slot
+            assert self.slot is not None
+            self._slot_ns = to_wall_ns(self.slot, "slot")
             self._following = self._slots.cron.next_slot(self._slot_ns)
             self._wanted, self._counted, self._unused = True, False, ()
             self._backoff_ns = _FIRST_BACKOFF_NS

@@ -1,0 +1,166 @@
+"""Leases among real processes, which are killed, paused and made to exit."""
+
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, closing, suppress
+
+import pytest
+from support import posix_only, run_script, until
+
+pytestmark = [posix_only, pytest.mark.one_form]
+
+MEMBER = """
+import sys, time, tickwell
+from tickwell.claims import RedisClaims, SQLiteClaims
+
+address, expression, seconds, lease = sys.argv[1:]
+store = (RedisClaims if address.startswith("redis:") else SQLiteClaims)(address)
+
+def job():
+    run, began = tickwell.current_run(), time.time()
+    print("began", began, flush=True)
+    while time.time() < began + float(seconds):
+        if run.stop_requested and not leaving:
+            print("stopped", flush=True)
+            raise RuntimeError("told to stop")
+        time.sleep(0.01)
+    print("ended", time.time(), flush=True)
+
+leaving = False
+executor = tickwell.ScheduledExecutor(workers=1, exit_timeout=0.1)
+options = {"claims": store, "name": "n", "lease": float(lease), "catch_up": 1e9}
+executor.schedule_cron(expression, job, tz="UTC", **options)
+sys.stdin.read()
+leaving = True
+"""
+
+
+@pytest.fixture
+def start(address):
+    def start(seconds, expression="@every 4000d", lease=1):
+        command = [sys.executable, "-c", MEMBER, address, expression, str(seconds), str(lease)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        member = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
+        stack.callback(member.kill)
+        return member
+
+    with ExitStack() as stack:
+        yield start
+
+
+def hear(member):
+    return member.stdout.readline().split()[0]
+
+
+@pytest.mark.parametrize("how", ["killed", "exits"])
+def test_the_run_of_a_process_that_is_gone_is_repeated(start, store, how):
+    holder = start(600)
+    assert hear(holder) == "began"
+    successor = start(0)
+    if how == "killed":
+        holder.kill()
+    else:
+        holder.stdin.close()
+    holder.wait()
+    assert (hear(successor), hear(successor)) == ("began", "ended")
+    until(lambda: store.last("n")[1] is True)
+
+
+def test_a_paused_holder_is_told_to_stop_and_overwrites_nothing(start, store, address):
+    holder = start(600)
+    assert hear(holder) == "began"
+    holder.send_signal(signal.SIGSTOP)
+    while not address.startswith("redis:") and not can_write(address):
+        holder.send_signal(signal.SIGCONT)  # It was paused while it had the file locked.
+        time.sleep(0.05)
+        holder.send_signal(signal.SIGSTOP)
+    successor = start(0)
+    assert (hear(successor), hear(successor)) == ("began", "ended")
+    until(lambda: store.last("n")[1] is True)
+    holder.send_signal(signal.SIGCONT)
+    assert hear(holder) == "stopped"
+    holder.stdin.close()
+    assert holder.wait() == 0 and store.last("n")[1] is True
+
+
+def can_write(path):
+    time.sleep(0.05)
+    with closing(sqlite3.connect(path, timeout=0)) as db, suppress(sqlite3.OperationalError):
+        return db.execute("BEGIN EXCLUSIVE")
+
+
+@pytest.mark.stress
+def test_a_job_that_outlasts_its_period_never_overlaps(start):
+    fleet = [start(2.5, "@every 1s", lease=2) for _ in range(3)]
+    time.sleep(12)
+    for member in fleet:
+        member.kill()
+    lines = [line.split() for member in fleet for line in member.stdout]
+    events = [event for event, _ in sorted(lines, key=lambda line: float(line[1]))]
+    assert len(events) >= 4 and events == (["began", "ended"] * 10)[: len(events)]
+
+
+def test_a_forked_child_takes_part_as_another_process(path):
+    source = """
+        import os, sys, time, tickwell
+        from tickwell.claims import SQLiteClaims
+
+        def job():
+            os.write(1, b"%d\\n" % tickwell.current_run().slot.timestamp())
+
+        options = {"claims": SQLiteClaims(sys.argv[1]), "tz": "UTC", "survive_fork": True}
+        job = tickwell.shared().schedule_cron("@every 1s", job, name="n", **options)
+        child = os.fork()
+        while job.runs + job.skipped < 2:
+            time.sleep(0.01)
+        job.cancel()
+        job.join()
+        assert job.failures == 0 and (not child or os.waitpid(child, 0)[1] == 0)
+    """
+    slots = run_script(source, path).stdout.split()
+    assert len(slots) == len(set(slots)) > 0
+
+
+IN_A_SUBINTERPRETER = """
+import asyncio, tickwell
+from datetime import UTC
+from tickwell.aio import AsyncioExecutor
+from tickwell.claims import SQLiteClaims
+from tickwell.testing import VirtualExecutor
+
+def claimed(executor, name, **options):
+    options |= {"claims": SQLiteClaims(PATH), "name": name, "catch_up": 60, "times": 1}
+    return executor.schedule_cron("* * * * *", print, name, tz=UTC, stop_on_error=True, **options)
+
+async def on_asyncio():
+    async with AsyncioExecutor() as executor:
+        await claimed(executor, "asyncio")
+
+claimed(VirtualExecutor(), "virtual").result()
+with tickwell.ScheduledExecutor() as executor:
+    claimed(executor, "leased", lease=30).result()
+asyncio.run(on_asyncio())
+"""
+
+
+@pytest.mark.parametrize("kind", ["legacy", "isolated"])
+def test_a_claimed_run_in_a_subinterpreter(path, kind):
+    source = """
+        import sys, tickwell, tickwell.claims
+
+        script = f"PATH = {sys.argv[1]!r}\\n{sys.argv[2]}"
+        if sys.version_info >= (3, 13):
+            import _interpreters as interpreters
+            interpreter = interpreters.create(sys.argv[3])
+        else:
+            import _xxsubinterpreters as interpreters
+            interpreter = interpreters.create(isolated=sys.argv[3] == "isolated")
+        failure = interpreters.run_string(interpreter, script)
+        interpreters.destroy(interpreter)
+        assert failure is None, failure
+    """
+    printed = run_script(source, path, IN_A_SUBINTERPRETER, kind).stdout
+    assert printed.split() == ["virtual", "leased", "asyncio"]
