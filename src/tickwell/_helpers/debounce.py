@@ -21,7 +21,7 @@ from tickwell._util.cell import Cell
 from tickwell._util.checks import not_callable
 from tickwell._util.clock import later
 from tickwell._util.durations import Duration, nonnegative_ns, positive_ns
-from tickwell._util.errors import log, quote
+from tickwell._util.errors import log, quote, wait_for_memory
 from tickwell._util.public import public
 from tickwell._util.states import NEVER
 
@@ -238,6 +238,7 @@ class _Batch:
             mirror(timer, self.promise)
             self._over.try_set_result(None)
         except MemoryError as error:
+            wait_for_memory()
             self.promise.try_set_exception(error)
             self._over.try_set_result(None)
 

@@ -14,7 +14,7 @@ from tickwell._jobs.retry import On, Retry, Wait, matches
 from tickwell._placement.external import RunOn
 from tickwell._util.checks import not_callable
 from tickwell._util.durations import Duration
-from tickwell._util.errors import log, quote
+from tickwell._util.errors import log, quote, wait_for_memory
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -115,6 +115,7 @@ class _Tries:
         try:
             self._go_on(timer)
         except MemoryError as error:
+            wait_for_memory()
             self.promise.try_set_exception(error)
 
     def _go_on(self, timer: Future[Any]) -> None:

@@ -9,7 +9,7 @@ from tickwell._futures.callbacks import Callback
 from tickwell._futures.state import FutureState
 from tickwell._helpers.common import check_executor, mirror
 from tickwell._util import clock, native
-from tickwell._util.errors import quote
+from tickwell._util.errors import quote, wait_for_memory
 from tickwell._util.states import RUNNING, SUCCEEDED
 
 _USAGE = "with_timeout(executor, future, delay)"
@@ -43,6 +43,7 @@ class TimeLimit:
             else:
                 self._follow(ended)
         except MemoryError as error:
+            wait_for_memory()
             self._promise.try_set_exception(error)
 
     def _follow(self, ended: Any) -> None:

@@ -35,10 +35,10 @@ class ExtraRun(Subtask, TaskFuture[Any]):
         job = self.periodic
         if job._busy or (job._extras.ended_at == job._runs and _is_overdue(job)):
             return False  # The end of that run will queue this one again.
-        job._extras.current = self
-        job._busy = True
         if not self.final:
             job._owner.loop.reporter.watch(job)
+        job._extras.current = self
+        job._busy = True
         return True
 
     def _begin(self, word: int, now: int) -> bool:
@@ -59,8 +59,12 @@ class ExtraRun(Subtask, TaskFuture[Any]):
     def _release(self, now: int) -> None:
         extras = self.periodic._extras
         if extras.current is self:
-            extras.current = None
-            release(self.periodic)
+            try:
+                extras.current = None
+                release(self.periodic)
+            except BaseException:
+                extras.current = extras.current or self  # The release will be repeated.
+                raise
 
     def _stop_requested(self) -> bool:
         if not self.final:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tickwell._jobs.task import Task, release
+from tickwell._util.errors import wait_for_memory
 
 if TYPE_CHECKING:
     from tickwell._futures.run import Run
@@ -88,6 +89,7 @@ def end_run(
             job._finish(value, error, started)
         loop.remove_run(run)
     except BaseException:
+        wait_for_memory()
         loop.post(partial(end_again, job, run, value, error, started))
         raise
 

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from tickwell._loop.event_loop import EventLoop
     from tickwell._placement.idle import IdlePolicy
 
+_RETRY_NS = 50_000_000  # Between attempts to start a worker for jobs that have none.
+
 
 class Worker:
     def __init__(self, loop: EventLoop) -> None:
@@ -59,7 +61,7 @@ class Workers(Placement):
         self._idle: list[Worker] = []
         self._leaving: deque[threading.Thread] = deque(maxlen=self._limit)
         self._growing = threading.RLock()  # It is taken only to start a thread.
-        self._cramped = self._watching = False
+        self._cramped = self._watching = self._retrying = False
         for worker in inherited.values():  # Green threads outlive a fork, and must see that.
             worker.wakeup.set()
 
@@ -68,7 +70,10 @@ class Workers(Placement):
         if not self._workers:
             self.grow(loop)  # If there can be no worker at all, the job is never queued.
         self._queue.append((job, word, system_now()))
-        self._wake(loop)
+        try:
+            self._wake(loop)
+        except RuntimeError:
+            pass  # The last worker has just left, and `grow` will try again.
 
     def offer(self, task: Task) -> bool:
         self.start(task, ASAP)
@@ -108,10 +113,18 @@ class Workers(Placement):
                     break
         except BaseException:
             self._leave(number, worker)
+            if self._queue and not (self._workers or self._retrying):
+                self._retrying = True
+                loop.call_at(loop.now() + _RETRY_NS, partial(self._grow_again, loop))
             raise
         finally:
             with suppress(RuntimeError):
                 self._growing.release()
+
+    def _grow_again(self, loop: EventLoop) -> None:
+        self._retrying = False
+        with suppress(RuntimeError):
+            self.ensure_first(loop)
 
     def _leave(self, number: int, worker: Worker) -> None:
         if self._workers.get(number) is worker:

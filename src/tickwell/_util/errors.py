@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable
 from types import CoroutineType
 from typing import Any
@@ -84,6 +85,18 @@ def not_awaited(name: str) -> TypeError:
         f"job {quote(name)} returned a coroutine, and nothing here awaits it: run it on the loop "
         "of a tickwell.aio.AsyncioExecutor, either scheduled there or with that as its run_on"
     )
+
+
+def wait_for_memory() -> None:
+    """Before a last resort, without which a future would never end. It gives up after 2 s."""
+    tries = 0  # A small integer needs no memory, and a range would.
+    while tries < 200:
+        try:
+            bytes(2**20)
+            return
+        except MemoryError:
+            tries += 1
+            time.sleep(0.01)
 
 
 def call_each(role: str, fns: Iterable[Callable[..., Any]], *args: Any) -> bool:
