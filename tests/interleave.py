@@ -6,6 +6,7 @@ blocks, so handing over a baton is enough.
 """
 
 import gc
+import inspect
 import itertools
 import os
 import sys
@@ -68,7 +69,7 @@ def interleave(helper, calls, first, schedule, every_line=True):
     """Run calls[0] on this thread and calls[1] on `helper`. Returns how many lines each ran.
 
     Without `every_line`, a line counts only at its first two visits from each calling line, and
-    those of the timer queue, which one thread owns, only where they call something atomic.
+    those of the timer queue, which one thread owns, do not count.
     """
     batons = [threading.Semaphore(first == 0), threading.Semaphore(first == 1)]
     budget, lines, finished, errors = list(schedule), [0, 0], [], []
@@ -128,6 +129,27 @@ def intrude(call, line, intruder):
 
 def interrupt(_):
     raise KeyboardInterrupt
+
+
+def interrupt_at_call(call, number):
+    """Raise KeyboardInterrupt where CPython really does: on entering Python, or on leaving C.
+
+    Returns False if `call` has fewer such places than `number`.
+    """
+    count = itertools.count(1)
+
+    def on_event(frame, event, _):
+        ours = event in ("call", "c_return") and frame.f_code.co_filename.startswith(PACKAGE)
+        closing = frame.f_code.co_flags & inspect.CO_GENERATOR  # That checks for no signal.
+        if ours and not closing and next(count) == number:
+            raise KeyboardInterrupt
+
+    sys.setprofile(on_event)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return next(count) > number
 
 
 def lines_survived(attempt):

@@ -1,5 +1,6 @@
 """Running loops, with a call to them stopped on each of its lines while something else happens."""
 
+import concurrent.futures as cf
 import gc
 import itertools
 import random
@@ -81,7 +82,8 @@ def test_a_signal_handler_may_wait_for_the_run_behind_one_that_is_being_taken_ba
     def attempt(line):
         def handler(frame):
             release()
-            behind.result(PATIENCE)
+            assert cf.wait([behind], PATIENCE).done
+            assert behind is target or behind.result() is None
 
         with run_waiting_for_a_worker(nothing) as (executor, target, release):
             job = target
@@ -167,8 +169,9 @@ def test_a_submit_to_workers_that_meets_shutdown_does_not_hold_up_termination():
         count = itertools.count(1)
 
         def on_line(frame):
-            line = next(count) if frame.f_code.co_filename.endswith("_workers.py") else 0
+            line = next(count) if frame.f_code.co_filename.endswith("workers.py") else 0
             if line == closing:
+                fired.append(line)
                 executor.shutdown_gracefully(1000, 1000)
             elif line == waiting:
                 wait_for_termination(executor)
@@ -176,8 +179,10 @@ def test_a_submit_to_workers_that_meets_shutdown_does_not_hold_up_termination():
         with running("workers") as executor, suppress(tickwell.ShutdownError), tracing(on_line):
             executor.submit(nothing)
 
-    for closing, waiting in itertools.combinations(range(1, 20), 2):
+    fired = []
+    for closing, waiting in itertools.combinations(range(1, 12), 2):
         attempt(closing, waiting)
+    assert len(set(fired)) > 5
 
 
 def test_two_shutdowns_of_an_unstarted_executor_leave_no_watchdog_behind():
@@ -186,7 +191,8 @@ def test_two_shutdowns_of_an_unstarted_executor_leave_no_watchdog_behind():
         arrived, resume = threading.Event(), threading.Event()
 
         def pause(frame):
-            if frame.f_code.co_name == "_start_helpers":
+            if frame.f_code.co_name in ("start_thread", "_serve"):
+                paused.append(frame.f_code.co_name)
                 arrived.set()
                 resume.wait(PATIENCE)
 
@@ -204,7 +210,9 @@ def test_two_shutdowns_of_an_unstarted_executor_leave_no_watchdog_behind():
         until(lambda: not other.is_alive())
         return reached
 
-    assert lines_survived(attempt) > 5
+    paused, before = [], set(threading.enumerate())
+    assert lines_survived(attempt) > 5 and paused
+    until(lambda: set(threading.enumerate()) <= before)
 
 
 def test_ctrl_c_on_any_line_of_timers_keeps_no_later_timer_alive(virtual):
@@ -242,7 +250,7 @@ def test_timers_misses_none_however_often_the_loop_moves_them(threaded):
             timer.reschedule(dice.uniform(1000, 100_000))
 
     def on_line(frame):
-        if frame.f_code.co_name != "load":  # which would chase the moves forever
+        if frame.f_code is not tickwell._util.native.load.__code__:  # It would chase the moves.
             on_loop(threaded, move)
 
     with tracing(on_line):

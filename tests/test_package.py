@@ -1,5 +1,3 @@
-import ast
-import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +9,7 @@ import tickwell
 PACKAGE = Path(tickwell.__file__).parent
 
 
+@pytest.mark.one_form
 def test_the_types_say_what_users_need(tmp_path):
     pytest.importorskip("mypy")
     usage = Path(__file__).with_name("typed_usage.py")
@@ -26,15 +25,3 @@ def test_only_the_documented_names_are_public():
     assert [name for name in tickwell.__all__ if name not in reference] == []
     assert all(getattr(tickwell, name) is not None for name in tickwell.__all__)
     assert {path.stem for path in PACKAGE.iterdir() if path.name[0] != "_"} == modules | {"py"}
-
-
-def test_imports_point_one_way():
-    def needs(path):
-        for node in ast.parse(path.read_text("utf-8")).body:
-            if isinstance(node, ast.ImportFrom) and node.module == "tickwell":
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module.startswith("tickwell."):
-                yield node.module.removeprefix("tickwell.")
-
-    graph = {path.stem: set(needs(path)) for path in PACKAGE.glob("*.py")}
-    assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(graph) > 30

@@ -1,12 +1,12 @@
-"""Every pair of operations, in every order that one preemption allows, and a sample of the rest.
+"""Every pair of operations, on two threads, with their lines in a forced order.
 
-RACE_SAMPLES=2000 makes the sample larger.
+The thorough search tries every order that one preemption allows, and a sample of the rest. The
+quick one preempts on fewer lines, and still has to find the bugs that are planted below.
 """
 
 import concurrent.futures as cf
 import inspect
 import itertools
-import os
 import random
 import textwrap
 import threading
@@ -14,22 +14,40 @@ from contextlib import suppress
 from functools import partial
 
 import pytest
-from interleave import interleave, interrupt, intrude, lines_survived, tracer, two_traced_threads
+from interleave import (
+    interleave,
+    interrupt,
+    interrupt_at_call,
+    intrude,
+    lines_survived,
+    tracer,
+    two_traced_threads,
+)
 from support import PATIENCE, SECOND, Clock, Crank, interpreted_only, nothing, on_thread
 
 import tickwell
 
 pytestmark = interpreted_only
 
-SAMPLES = int(os.environ.get("RACE_SAMPLES", 25))
-TARGETS = ["due", "later", "away", "periodic"]
+PERIODIC = ["periodic", "rearming"]
+TARGETS = ["due", "later", "away", *PERIODIC]
 LOOP = ["start", "sleep"]
 CALLS = ["schedule", "submit", "cancel", "hasten", "postpone", "complete", "watch"]
 ENDINGS = ["shutdown", "cancel_futures", "graceful"]
-PAIRS = [
-    *itertools.product(LOOP, CALLS + ENDINGS),
-    *itertools.combinations_with_replacement(CALLS + ENDINGS, 2),
-]
+DEPTHS = [pytest.param(False, id="quick"), pytest.param(True, id="all", marks=pytest.mark.stress)]
+
+
+def calls_for(target):
+    return CALLS + ["pause", "resume"] * (target in PERIODIC)
+
+
+def races():
+    for target in TARGETS:
+        calls = calls_for(target) + ENDINGS
+        for pair in itertools.product(LOOP, calls):
+            yield pytest.param(target, pair, id="-".join([target, *pair]))
+        for pair in itertools.combinations_with_replacement(calls, 2):
+            yield pytest.param(target, pair, id="-".join([target, *pair]))
 
 
 class World:
@@ -45,7 +63,7 @@ class World:
         )
         self.jobs, self.runs, self.unfinished = {}, [], []
         self.cancels, self.moves, self.told, self.watches = [], [], [], []
-        self.target = target
+        self.target, self.pauses, self.extras = target, [], []
         if target == "periodic":
             job = self.add(
                 self.executor.schedule_at_fixed_rate,
@@ -54,6 +72,8 @@ class World:
                 times=1,
                 run_on=self.crank,
             )
+        elif target == "rearming":
+            job = self.add(self.executor.schedule_at_fixed_rate, 10, initial_delay=0, times=2)
         else:
             job = self.add(
                 self.executor.schedule,
@@ -98,10 +118,17 @@ class World:
     def postpone(self):
         self.moves += [7 * SECOND] * self.job.reschedule(7)
 
+    def pause(self):
+        self.pauses.append(self.job.pause())
+
+    def resume(self):
+        self.pause()
+        self.pauses.append(-self.job.resume())
+
     def complete(self):
-        if self.target == "periodic":
+        if self.target in PERIODIC:
             with suppress(tickwell.RejectedError):
-                self.extra = self.job.run_now()
+                self.extras.append(self.job.run_now())
         self.crank.turn()
 
     def watch(self):
@@ -135,13 +162,19 @@ class World:
 
     def check(self):
         self.play_out()
-        extra = getattr(self, "extra", None)
-        assert extra is None or extra.done()
+        if self.target == "rearming" and sum(self.pauses) and not self.job.cancelled():
+            assert self.job.paused, "a lost pause"
+        if sum(self.pauses) and self.job.resume():
+            self.play_out()
+        assert all(extra.done() for extra in self.extras)
         for job, key in self.jobs.items():
             assert job.done(), "a lost wake-up"
             times = [now for ran, now in self.runs if ran is key]
             if isinstance(job, tickwell.PeriodicFuture):
-                assert len(times) == job.runs <= 3
+                scheduled = job.runs - len({e for e in self.extras if not e.cancelled()})
+                wanted = 1 + (self.target == "rearming")
+                assert len(times) == job.runs, "counted twice, or not at all"
+                assert scheduled <= wanted and (scheduled == wanted or job.cancelled())
                 continue
             assert len(times) == (not job.cancelled()), "completed twice, or not at all"
             assert times in ([], [getattr(job, "deadline_ns", 0)]), "a lost wake-up"
@@ -160,11 +193,12 @@ def helper():
         yield helper
 
 
-def explore(helper, target, pair):
+def explore(helper, target, pair, thorough=False):
     def attempt(first, schedule):
         world = World(target)
         try:
-            lines = interleave(helper, [getattr(world, name) for name in pair], first, schedule)
+            calls = [getattr(world, name) for name in pair]
+            lines = interleave(helper, calls, first, schedule, every_line=thorough)
             world.check()
         except AssertionError as error:
             error.add_note(f"{pair[first]} went first, and the schedule was {schedule}")
@@ -174,24 +208,29 @@ def explore(helper, target, pair):
     draw = random.Random(f"{target} {pair}")
     for first in (0, 1):
         lines = attempt(first, [])
-        for count in range(lines[first]):
+        counts = range(lines[first])
+        if not thorough:
+            counts = draw.sample(counts, min(len(counts), 40 if pair[0] in LOOP else 6))
+        for count in counts:
             attempt(first, [count])
-        for _ in range(SAMPLES):
+        for _ in range(25 if thorough else 2):
             turns = [first, 1 - first, first][: draw.randint(2, 3)]
             attempt(first, [draw.randint(1, lines[turn] + 1) for turn in turns])
 
 
-@pytest.mark.parametrize("pair", PAIRS, ids="-".join)
-@pytest.mark.parametrize("target", TARGETS)
-def test_two_threads(helper, target, pair):
-    explore(helper, target, pair)
+@pytest.mark.parametrize("thorough", DEPTHS)
+@pytest.mark.parametrize(("target", "pair"), list(races()))
+def test_two_threads(helper, target, pair, thorough):
+    explore(helper, target, pair, thorough)
 
 
-@pytest.mark.parametrize("call", LOOP + CALLS)
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_signal_handler_on_any_line(target, call):
-    for handler in ["schedule", "cancel", "hasten", "cancel_futures"]:
-        for line in itertools.count(1):
+@pytest.mark.parametrize("thorough", DEPTHS)
+@pytest.mark.parametrize(
+    ("target", "call"), [(target, call) for target in TARGETS for call in LOOP + calls_for(target)]
+)
+def test_a_signal_handler_on_any_line(target, call, thorough):
+    for turn, handler in enumerate(["schedule", "cancel", "hasten", "cancel_futures"]):
+        for line in itertools.count(1) if thorough else itertools.count(1 + turn, 4):
             world = World(target)
             reached = intrude(getattr(world, call), line, lambda _: getattr(world, handler)())  # noqa: B023
             world.check()
@@ -199,10 +238,11 @@ def test_a_signal_handler_on_any_line(target, call):
                 break
 
 
+@pytest.mark.parametrize("thorough", DEPTHS)
 @pytest.mark.parametrize("call", LOOP + CALLS[:5] + ENDINGS)
-@pytest.mark.parametrize("target", ["due", "later", "periodic"])
-def test_ctrl_c_on_any_line_leaves_it_usable(target, call):
-    for line in itertools.count(1):
+@pytest.mark.parametrize("target", ["due", "later", *PERIODIC])
+def test_ctrl_c_on_any_line_leaves_it_usable(target, call, thorough):
+    for line in itertools.count(1, 11 if call in ENDINGS and not thorough else 1):
         world = World(target)
         others = [world.executor.schedule(3 + i % 4 / 10**5, nothing) for i in range(6)]
         with suppress(KeyboardInterrupt):
@@ -272,7 +312,7 @@ def test_shutdown_on_any_line_of_a_submit_to_workers():
 
 
 @pytest.mark.parametrize("times", [1, 2])
-def test_ctrl_c_on_any_line_of_a_periodic_run_counts_it_once_and_tells_of_the_end(times):
+def test_ctrl_c_at_any_call_in_a_periodic_run_counts_it_once_and_tells_of_the_end(times):
     for line in itertools.count(1):
         virtual = tickwell.testing.VirtualExecutor(error_handler=lambda _: None)
         job = virtual.schedule_at_fixed_rate(1, nothing, initial_delay=0, times=times)
@@ -281,7 +321,7 @@ def test_ctrl_c_on_any_line_of_a_periodic_run_counts_it_once_and_tells_of_the_en
         completed = cf.as_completed([already, job], timeout=5)
         next(completed)
         with suppress(KeyboardInterrupt):
-            if not intrude(virtual.run_due, line, interrupt):
+            if not interrupt_at_call(virtual.run_due, line):
                 break
         virtual.advance(10)
         assert (job.done(), job.runs, list(completed)) == (True, times, [job]), line
@@ -344,3 +384,15 @@ def test_the_harness_finds_a_planted_double_completion(helper, monkeypatch):
     plant(monkeypatch, tickwell._util.native, "swap", "if link[2] is mine:", "if True:")
     with pytest.raises(AssertionError, match="completed twice"):
         explore(helper, "due", ("start", "cancel"))
+
+
+def test_the_harness_finds_a_planted_rearm_that_overwrites_a_pause(helper, monkeypatch):
+    plant(
+        monkeypatch,
+        tickwell._jobs.periodic.PeriodicTask,
+        "_rearm",
+        "native.swap(self, TAKEN, deadline)",
+        "native.swap(self, native.load(self), deadline)",
+    )
+    with pytest.raises(AssertionError, match="a lost pause"):
+        explore(helper, "rearming", ("start", "pause"))

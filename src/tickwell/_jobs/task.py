@@ -58,8 +58,7 @@ class Task(FutureState):
         _args: Any
         _context: Context | None  # None stands for an empty one.
         _name: str
-
-        def _job(self) -> Any: ...
+        _job: Any  # See `Future`. Cython would make a stub here a real method.
 
     def cancel(self) -> bool:
         """Cancel the job unless it has started. Returns whether it is now cancelled."""

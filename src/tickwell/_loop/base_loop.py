@@ -294,5 +294,7 @@ def call_late(message: Callable[[], object]) -> None:
         messages = _late[thread] = deque([message])
         while messages:
             messages.popleft()()
-    finally:
         del _late[thread]
+    except BaseException:
+        _late.pop(thread, None)
+        raise

@@ -70,8 +70,10 @@ class TimerInbox:
             self._drain(self._moved_timers, len(self._moved_timers))
             # It is enough to gain on any caller, and little enough to delay no timer.
             self._drain(self._cancelled_timers, min(len(self._cancelled_timers), filed + _BACKLOG))
-        finally:
             self.busy = False
+        except BaseException:
+            self.busy = False
+            raise
 
     def _drain(self, timers: deque[Timer], count: int) -> None:
         for turn in range(count):

@@ -43,10 +43,10 @@ class TimerQueue:
         try:
             self.busy = True
             self._refile(timer)
+            self.busy = False
         except BaseException:
             self.damaged = True
             raise
-        self.busy = False
 
     def take(self, by: int, most: int, taken: list[Any]) -> None:
         """Move up to `most` timers that are due by `by` to `taken`, earliest first."""
@@ -59,20 +59,20 @@ class TimerQueue:
                 taken.append(timer)
                 self._remove(timer)
                 most -= 1
+            self.busy = False
         except BaseException:
             self.damaged = True
             raise
-        self.busy = False
 
     def next_deadline(self, exact: bool) -> int:
         """When the first timer is due, or NEVER. Unless `exact`, it may say an earlier time."""
         try:
             self.busy = True
             deadline = self._next_deadline(exact)
+            self.busy = False
         except BaseException:
             self.damaged = True
             raise
-        self.busy = False
         return deadline
 
     def _first(self, by: int) -> Timer | None:
