@@ -125,7 +125,7 @@ def test_a_forked_child_takes_part_as_another_process(path):
 
 
 IN_A_SUBINTERPRETER = """
-import asyncio, tickwell
+import _thread, asyncio, threading, time, tickwell
 from datetime import UTC
 from tickwell.aio import AsyncioExecutor
 from tickwell.claims import SQLiteClaims
@@ -143,11 +143,19 @@ claimed(VirtualExecutor(), "virtual").result()
 with tickwell.ScheduledExecutor() as executor:
     claimed(executor, "leased", lease=30).result()
 asyncio.run(on_asyncio())
+if not getattr(_thread, "daemon_threads_allowed", lambda: True)():  # Its end has to stop them.
+    claimed(tickwell.shared(), "shared", run_on=tickwell.blocking(), lease=30).result()
+else:
+    while threading.active_count() > 1:
+        time.sleep(0.01)
+    print("shared")
 """
 
 
 @pytest.mark.parametrize("kind", ["legacy", "isolated"])
 def test_a_claimed_run_in_a_subinterpreter(path, kind):
+    if kind == "isolated" and sys.version_info < (3, 13):
+        pytest.skip("needs the _interpreters module of Python 3.13")
     source = """
         import sys, tickwell, tickwell.claims
 
@@ -157,10 +165,10 @@ def test_a_claimed_run_in_a_subinterpreter(path, kind):
             interpreter = interpreters.create(sys.argv[3])
         else:
             import _xxsubinterpreters as interpreters
-            interpreter = interpreters.create(isolated=sys.argv[3] == "isolated")
+            interpreter = interpreters.create(isolated=False)
         failure = interpreters.run_string(interpreter, script)
         interpreters.destroy(interpreter)
         assert failure is None, failure
     """
     printed = run_script(source, path, IN_A_SUBINTERPRETER, kind).stdout
-    assert printed.split() == ["virtual", "leased", "asyncio"]
+    assert printed.split() == ["virtual", "leased", "asyncio", "shared"]

@@ -85,8 +85,10 @@ class HeldClaim(Claim):
     def _hold(self) -> None:
         lease_ns = self._ticket.lease_ns
         wait_ns = NEVER if lease_ns is None else lease_ns // 3
-        while not self._ended.wait(wait_ns):
-            if self._forks != process.forks:  # Green threads outlive a fork.
+        # Where this thread cannot be a daemon, exit waits for it to notice.
+        longest_ns = NEVER if process.DAEMONS_ALLOWED else SECOND
+        while not self._ended.wait(min(wait_ns, longest_ns)):
+            if process.has_exited() or self._forks != process.forks:  # Greenlets outlive a fork.
                 return
             if lease_ns is not None and self._held_until:
                 try:
@@ -117,7 +119,7 @@ class HeldClaim(Claim):
         if recorded or lease_ns is None:
             return
         give_up = system_now() + lease_ns
-        while system_now() < give_up:
+        while system_now() < give_up and not process.has_exited():
             time.sleep(_retry_ns(lease_ns) / 1e9)
             with suppress(Exception):
                 self._write(ok)

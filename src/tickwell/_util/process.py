@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import logging  # noqa: F401  # It comes first, so that its exit handler closes the log after ours.
 import os
@@ -26,6 +27,7 @@ wall_ns: Callable[[], int] = _time.time_ns
 
 ORIGIN_NS = monotonic_ns()
 FREE_THREADED = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
+DAEMONS_ALLOWED: bool = getattr(_thread, "daemon_threads_allowed", lambda: True)()
 
 forks = 0  # How many lie between the first process and this one.
 exiting = False
@@ -125,5 +127,7 @@ def _exit_when_alone() -> None:
 
 
 atexit.register(_exit)
+if not DAEMONS_ALLOWED:  # An isolated subinterpreter joins our threads, so they must end before.
+    threading._register_atexit(_exit)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -10,7 +10,7 @@ from contextvars import Context
 from types import BuiltinFunctionType
 
 from tickwell._util.errors import ShutdownError
-from tickwell._util.process import arrange_exit_in_child, has_exited
+from tickwell._util.process import DAEMONS_ALLOWED, arrange_exit_in_child, has_exited
 
 # On Windows a lock wait is deaf to Ctrl-C, so it is cut into slices.
 _LONGEST_WAIT_S = 0.2 if sys.platform == "win32" else 86_400
@@ -55,6 +55,6 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     real = threading.Timer.__base__  # Somebody's test may have put a mock at `threading.Thread`.
     assert real is not None
     # It is a daemon, since the others are joined before atexit, and we must outlive them.
-    thread: threading.Thread = real(target=target, name=name, daemon=True)
+    thread: threading.Thread = real(target=target, name=name, daemon=DAEMONS_ALLOWED)
     Context().run(thread.start)  # A free-threaded Python would hand it the caller's context.
     return thread
