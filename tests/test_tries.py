@@ -50,17 +50,18 @@ class Pool(cf.Executor):
 
 
 class Stepped(tickwell.ManualExecutor):
-    """Virtual time that honours `run_on`."""
+    """Virtual time that honours `run_on`, which a VirtualExecutor ignores."""
 
     def __init__(self, **options):
         super().__init__(clock=Clock(), **options)
 
     def advance(self, duration):
-        target = self.clock.now + round(duration * SECOND)
-        while (wait := self.timeout()) is not None and self.clock.now + wait * SECOND <= target:
-            self.clock.now += round(wait * SECOND)
+        clock = self.clock
+        target = clock.now + round(duration * SECOND)
+        while (wait := self.timeout()) is not None and clock.now + round(wait * SECOND) <= target:
+            clock.now += round(wait * SECOND)
             self.run_due()
-        self.clock.now = target
+        clock.now = max(clock.now, target)
 
 
 @pytest.fixture

@@ -27,8 +27,9 @@ class AsyncioDriver(Driver):
     binds_thread = False
     awaits = True
 
-    def __init__(self, host: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, host: asyncio.AbstractEventLoop, wall_can_step: bool) -> None:
         self._host = host
+        self._wall_check_ns = WALL_CHECK_NS if wall_can_step else NEVER
         self._context = Context()  # So that the loop's handles hold nobody's variables.
         self._timer: asyncio.Handle | None = None
         self._timer_is_for = NEVER
@@ -90,7 +91,7 @@ class AsyncioDriver(Driver):
         try:
             loop.run_once(True)
         finally:
-            self._arm(loop, loop.plan_sleep(False, WALL_CHECK_NS))
+            self._arm(loop, loop.plan_sleep(False, self._wall_check_ns))
 
     def _arm(self, loop: EventLoop, sleep_ns: int) -> None:
         if sleep_ns == 0:
