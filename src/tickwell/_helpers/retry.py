@@ -124,13 +124,15 @@ class _Tries:
             if timer.cancelled() and not self.promise.done():
                 self._give_up("shutdown cancelled its timer")
             mirror(timer, self.promise)
-        elif not self.promise.done():
-            self._error = setback.error
+            return
+        error = setback.errors.pop()  # Its traceback holds a pool's future, which holds `setback`.
+        if not self.promise.done():
+            self._error = error
             try:
-                self._try_again(setback.error)
+                self._try_again(error)
             except Exception as refusal:
                 self._give_up(refusal)
-                self.promise.try_set_exception(setback.error)
+                self.promise.try_set_exception(error)
 
     def _try_again(self, error: BaseException) -> None:
         try:
@@ -154,7 +156,7 @@ class _Tries:
 class _Setback(NamedTuple):
     """An error that will be retried. It travels as a result, so that nobody reports it."""
 
-    error: BaseException
+    errors: list[BaseException]  # Just one, until it is taken.
 
 
 def _random_of(promise: object) -> Random | None:
@@ -172,7 +174,7 @@ def _try(on: On, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     except BaseException as error:
         if not matches(on, error):
             raise
-        return _Setback(error)
+        return _Setback([error])
     if not isinstance(result, CoroutineType):
         return result
     guarded = _try_awaiting(on, result)
@@ -186,4 +188,4 @@ async def _try_awaiting(on: On, coroutine: Coroutine[Any, Any, Any]) -> Any:
     except BaseException as error:
         if not matches(on, error):
             raise
-        return _Setback(error)
+        return _Setback([error])

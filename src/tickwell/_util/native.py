@@ -43,7 +43,7 @@ def _call(context: contextvars.Context, fn: Any, args: Any, out: list[Any]) -> I
         out[0] = context.run(fn, *args)
     except BaseException as error:
         out[0][0] = error
-        out[0] = None
+        out[0] = fn = None  # A Debouncer's callable holds the future too.
     yield out.pop()
 
 
