@@ -85,10 +85,6 @@ class Future(FutureState, Standard, concurrent.futures.Future[T]):
         error = self._error()
         return "finished" if error is None else f"failed with {type(error).__name__}"
 
-    def _job(self) -> "Future[Any]":
-        """The future that users know this one's job by."""
-        return self
-
     def _needs_this_thread(self) -> bool:
         run = current_run()
         return self._owner.loop.in_loop() or (run is not None and run.future is self._job())

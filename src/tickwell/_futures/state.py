@@ -185,6 +185,10 @@ class FutureState(Atomic):
 
     # The rest is for the interpreted modules, which cannot reach the C fields and methods.
 
+    def _job(self) -> Any:
+        """The future that users know this one's job by."""
+        return self
+
     def _load(self) -> int:
         return native.load(self)  # type: ignore[no-any-return]
 

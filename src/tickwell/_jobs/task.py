@@ -58,7 +58,6 @@ class Task(FutureState):
         _args: Any
         _context: Context | None  # None stands for an empty one.
         _name: str
-        _job: Any  # See `Future`. Cython would make a stub here a real method.
 
     def cancel(self) -> bool:
         """Cancel the job unless it has started. Returns whether it is now cancelled."""
