@@ -1,3 +1,4 @@
+import asyncio
 import math
 import threading
 
@@ -19,6 +20,7 @@ from support import (
 )
 
 import tickwell
+from tickwell.aio import AsyncioExecutor
 from tickwell.testing import VirtualExecutor
 
 
@@ -135,6 +137,26 @@ def test_leaving_the_block_warns_of_a_periodic_job_that_never_ran(caplog):
     assert "'report' and 1 more" in warning and "future.result()" in warning
 
 
+def test_a_service_that_stops_before_its_nightly_job_gets_no_advice(caplog):
+    async def lifespan():
+        async with AsyncioExecutor() as executor:
+            executor.schedule_cron("30 2 * * *", nothing, tz="UTC")
+        with tickwell.ScheduledExecutor() as executor:
+            executor.schedule_cron("30 2 * * *", nothing, tz="UTC")
+
+    asyncio.run(lifespan())
+    with tickwell.ScheduledExecutor() as executor:
+        tickwell.Scope("service", parent=executor).schedule_cron("30 2 * * *", nothing, tz="UTC")
+    assert not caplog.messages
+
+
+def test_the_advice_for_a_loop_of_your_own_would_not_deadlock(caplog):
+    with tickwell.ManualExecutor() as executor:
+        executor.schedule_at_fixed_rate(60, nothing)
+    (warning,) = caplog.messages
+    assert "run_due()" in warning and "result()" not in warning
+
+
 def test_max_pending():
     virtual = VirtualExecutor(max_pending=2)
     periodic, timer = virtual.schedule_at_fixed_rate(1, nothing), virtual.schedule(9, nothing)
@@ -192,6 +214,32 @@ class TestManual:
         with pytest.raises(KeyboardInterrupt):
             tolerant.run_due()
         assert tolerant.is_terminated() and tolerant.timeout() is None
+
+    @pytest.mark.parametrize("drive", [False, True])
+    def test_the_next_thread_takes_over_from_one_that_has_ended(self, drive):
+        executor = tickwell.ManualExecutor()
+        on_thread(executor.run_due)
+        task = executor.submit(threading.get_ident)
+        assert not executor.in_event_loop() and not on_thread(executor.in_event_loop)
+        assert not drive or executor.run_due() == 1
+        executor.shutdown()
+        assert executor.is_terminated() and task.result(0) == threading.get_ident()
+
+    def test_so_does_one_that_is_waiting_in_shutdown(self):
+        executor, driven = tickwell.ManualExecutor(), threading.Event()
+
+        def reactor():
+            executor.run_due()
+            driven.set()
+            until(executor.is_shutdown)
+
+        threading.Thread(target=reactor).start()
+        assert driven.wait(PATIENCE)
+        with pytest.raises(RuntimeError, match="first drove"):
+            executor.run_due()
+        job = executor.schedule_at_fixed_rate(60, nothing, final_run=True)
+        executor.shutdown()
+        assert executor.is_terminated() and job.runs == 1
 
     def test_it_waits_for_work_in_flight(self):
         crank, executor = Crank(), tickwell.ManualExecutor()

@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakValueDictionary
 
 from tickwell._executors.base import BaseExecutor, Uncopyable
 from tickwell._executors.group import ScheduledExecutorGroup
 from tickwell._executors.job_options import placed
 from tickwell._executors.methods import Scheduling
 from tickwell._executors.scheduling import Executing, Submitting
-from tickwell._executors.shared import ProcessWideExecutor, process_wide, shared
+from tickwell._executors.shared import ProcessWideExecutor, end_idle_threads, shared
 from tickwell._futures.owner import Owner, ScopeState
 from tickwell._futures.promise import Promise, new_promise
 from tickwell._futures.run import current_run
 from tickwell._jobs.task import Task
 from tickwell._jobs.timer import ScheduledFuture
 from tickwell._loop.advice import unfinished_timers
+from tickwell._loop.event_loop import EventLoop
 from tickwell._loop.reporter import Observer
 from tickwell._placement.external import HasLoops, RunOn, check_run_on
 from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, checked_name
-from tickwell._util.clock import later, system_now
-from tickwell._util.durations import SECOND, Clock, Duration, nonnegative_ns
+from tickwell._util.durations import Clock, Duration, nonnegative_ns
 from tickwell._util.errors import DeadlockError, quote
 from tickwell._util.public import public
 from tickwell._util.states import INTERNAL
 
-# The open scopes that have used the process-wide loop, or what stood in for it.
-_on_shared: weakref.WeakKeyDictionary[Scope, None] = weakref.WeakKeyDictionary()
+_Scopes = WeakValueDictionary[ScopeState, "Scope"]
+
+_following: _Scopes = WeakValueDictionary()  # Those that remember what `shared()` returned.
+_using_threads: _Scopes = WeakValueDictionary()  # The open ones that use a process-wide executor.
 
 
 class _NextOwner:
@@ -40,31 +42,23 @@ class _NextOwner:
     def __get__(self, scope: Scope | None, cls: object = None) -> Any:
         if scope is None:
             return self
-        state, parent = scope._state, scope._parent
-        if parent is None or isinstance(parent, ProcessWideExecutor):
-            _on_shared[scope] = None
-        base: Owner = (host := scope._host())._job_owner
-        owner = placed(Owner(base.loop, base.placement, state), scope._run_on)
-        if not isinstance(host, ScheduledExecutorGroup):
-            scope._job_owner = owner
-            if host is not scope._host():  # Virtual time has begun or ended meanwhile.
+        host = scope._host()
+        if isinstance(host, ScheduledExecutorGroup):
+            base, owners = host._job_owner, scope._member_owners
+            return owners.get(base) or owners.setdefault(base, scope._adopt(host, base))
+        owner = scope._job_owner = scope._adopt(host, host._job_owner)
+        if scope._parent is None:
+            _following[scope._state] = scope
+            if host is not shared():  # Virtual time has begun or ended meanwhile.
                 vars(scope).pop("_job_owner", None)
         return owner
 
 
 def forget_shared() -> None:
     """`shared()` is now another executor."""
-    for scope in filter(None, (ref() for ref in _on_shared.keyrefs())):
-        vars(scope).pop("_job_owner", None)
-
-
-class _Emptied(Promise[None]):
-    """Done when a closed scope has no runs left."""
-
-    scope: Scope
-
-    def _needs_this_thread(self) -> bool:
-        return self.scope._cannot_wait()
+    for ref in _following.valuerefs():
+        if (scope := ref()) is not None:
+            vars(scope).pop("_job_owner", None)
 
 
 @public()
@@ -98,6 +92,8 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
     ) -> None:
         if isinstance(name, HasLoops):
             raise TypeError("a scope's name comes first: write Scope('mine', parent=executor)")
+        if isinstance(parent, Scope):
+            raise TypeError("scopes do not nest: give both the same parent, and close each")
         if not isinstance(parent, HasLoops | None):
             raise TypeError(
                 "parent must be one of tickwell's executors, a group, or None for the process-wide "
@@ -111,10 +107,8 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
         self._parent = parent
         self._run_on = run_on
         self._state = ScopeState(error_handler, bool(daemon))
+        self._member_owners: dict[Owner, Owner] = {}
         vars(self).pop("_job_owner", None)
-
-    def _host(self) -> Any:
-        return shared() if self._parent is None else self._parent
 
     @property
     def clock(self) -> Clock:
@@ -135,26 +129,43 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
         Returns whether none was left. On the parent's loop, or in one of its own jobs, it cannot
         wait, and lets them finish.
         """
-        with self._closing(timeout) as emptied:
-            try:
-                ended = emptied is None or emptied._done_within(timeout)
-            except DeadlockError:
-                return False
-        return self._conclude(ended)
+        if not self._begin_closing(timeout):
+            return False
+        for loop in self._loops_to_wait_on():
+            with self._emptied(loop) as emptied:
+                try:
+                    emptied._done_within(timeout)
+                except DeadlockError:
+                    if not loop.inline:  # Its asyncio loop has stopped, on this thread.
+                        return False
+        if self._state.members:
+            return self._give_up()
+        if not _using_threads:
+            with closing(end_idle_threads()) as threads:
+                for thread in threads:
+                    thread.join(0.01)
+        return True
 
     async def aclose(self, timeout: Duration | None = 10) -> bool:
         """As `close`, but it waits without blocking."""
         import asyncio
 
-        if self._host()._loops()[0].inline:
-            return self.close(timeout)
-        with self._closing(timeout) as emptied:
-            if emptied is not None and not self._in_own_job():
+        if any(loop.inline for loop in self._loops_to_wait_on()):
+            return self.close(timeout)  # Virtual time passes at once.
+        self._begin_closing(timeout)
+        for loop in self._loops_to_wait_on():
+            if self._in_own_job():
+                return False
+            with self._emptied(loop) as emptied:
                 seconds = None if timeout is None else nonnegative_ns(timeout, "timeout") / 1e9
                 await asyncio.wait([asyncio.wrap_future(emptied)], timeout=seconds)
         if self._state.members:
-            return not self._in_own_job() and self._give_up()
-        return self._conclude(True)
+            return self._give_up()
+        if not _using_threads:
+            with closing(end_idle_threads()) as threads:
+                for _ in threads:
+                    await asyncio.sleep(0.001)
+        return True
 
     def __enter__(self) -> Self:
         return self
@@ -168,72 +179,86 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def __copy__(self) -> Self:
+        return self
+
     def __repr__(self) -> str:
         if "_state" not in vars(self):
             return object.__repr__(self)
         status = "closed" if self._state.closed else f"{len(self.jobs())} jobs"
         return f"<{type(self).__name__} {quote(self._name)}, {status}>"
 
-    def _tasks(self) -> list[Task]:
+    def _host(self) -> Any:
+        return shared() if self._parent is None else self._parent
+
+    def _adopt(self, host: object, base: Owner) -> Owner:
+        """The owner of this scope's jobs on one loop."""
+        state = self._state
+        process_wide = any(isinstance(used, ProcessWideExecutor) for used in (host, self._run_on))
+        if process_wide and not base.loop.inline:
+            _using_threads[state] = self
+            if state.closed:
+                _using_threads.pop(state, None)
+        return placed(Owner(base.loop, base.placement, state), self._run_on)
+
+    def _tasks(self) -> list[Any]:
         return [member for member in list(self._state.members) if isinstance(member, Task)]
 
-    @contextmanager
-    def _closing(self, timeout: Duration | None) -> Iterator[_Emptied | None]:
-        """Cancel what has not started. Gives a future for the end of the runs, if any are left."""
+    def _begin_closing(self, timeout: Duration | None) -> bool:
+        """Cancel what has not started. Returns False if runs are left that need this thread."""
         state = self._state
         if timeout is not None:
             nonnegative_ns(timeout, "timeout")
         state.closed = True
+        _using_threads.pop(state, None)
         for job in self._tasks():
             if not job._flags & INTERNAL:
                 job._close()
             if (run := job._owner.loop.run_of.get(job)) is not None:
                 run.reconsider()
-        if not state.members:
-            yield None
-            return
-        emptied: _Emptied = new_promise(_Emptied, self._host()._loops()[0].owner)
-        emptied.scope, tell = self, partial(emptied.try_set_result, None)
+        return not (state.members and self._needs_this_thread())
+
+    def _in_own_job(self) -> bool:
+        run = current_run()
+        return run is not None and run.future._owner.scope is self._state
+
+    def _needs_this_thread(self) -> bool:
+        tasks = self._tasks()
+        loops = {*self._host()._loops(), *(job._owner.loop for job in tasks)}
+        return self._in_own_job() or any(
+            (loop.in_loop() and (loop.passing or not loop.inline))
+            or not loop.exit.held_back.keys().isdisjoint(tasks)
+            for loop in loops
+        )
+
+    def _loops_to_wait_on(self) -> list[EventLoop]:
+        """One in virtual time and one in real time, where it has runs left in each."""
+        if not self._state.members:
+            return []
+        loops = {job._owner.loop.inline: job._owner.loop for job in self._tasks()}
+        return [loops[inline] for inline in sorted(loops, reverse=True)] or self._host()._loops()[
+            :1
+        ]
+
+    @contextmanager
+    def _emptied(self, loop: EventLoop) -> Iterator[Promise[None]]:
+        """A future that is done once no run is left. It is waited for in `loop`'s own way."""
+        emptied: Promise[None] = new_promise(Promise, loop.owner)
+        state, tell = self._state, partial(emptied.try_set_result, None)
         try:
             state.on_empty.append(tell)
             state.discard(None)  # The last run may have ended just now.
             yield emptied
         finally:
             state.on_empty.remove(tell)
-            emptied.try_set_result(None)
-
-    def _in_own_job(self) -> bool:
-        run = current_run()
-        return run is not None and run.future._owner.scope is self._state
-
-    def _cannot_wait(self) -> bool:
-        return self._in_own_job() or any(loop.in_loop() for loop in self._host()._loops())
-
-    def _conclude(self, ended: bool) -> bool:
-        if not ended:
-            waited = self._host()._loops()[0].inline or not self._cannot_wait()
-            return waited and self._give_up()
-        _on_shared.pop(self, None)
-        if current_run() is None:
-            _end_idle_threads(self)
-        return True
+            tell()
 
     def _give_up(self) -> bool:
+        """Ask the runs to stop. A final run that is still waiting for its turn keeps it."""
         self._state.gave_up = True
         for job in self._tasks():
-            loop: Any = job._owner.loop
-            job._close()
+            loop = job._owner.loop
             if (run := loop.run_of.get(job)) is not None:
                 run.reconsider()
                 loop.stop(job)
-        return not self._state.members
-
-
-def _end_idle_threads(closed: Scope) -> None:
-    """So that a library's tests find no thread left once it has closed its scope."""
-    if any(scope and not scope._state.closed for scope in (r() for r in _on_shared.keyrefs())):
-        return
-    deadline = later(system_now(), SECOND)
-    for executor in list(process_wide.values()):
-        if not executor.termination_future._needs_this_thread():
-            executor._driver.end_idle_threads(executor._event_loop, closed, deadline)
+        return False

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
+from threading import Thread
 from typing import Any
 
 from tickwell._executors.threaded import ScheduledExecutor
 from tickwell._futures.future import Future
 from tickwell._loop.driver import AFTER_ITS_USERS, LAST
-from tickwell._util.durations import Duration
+from tickwell._util.clock import system_now
+from tickwell._util.durations import SECOND, Duration
 
 _BLOCKING_LIMIT = 64
 _IDLE_TIMEOUT_S = 10
 
-process_wide: dict[str, ScheduledExecutor] = {}
+process_wide: dict[str, ProcessWideExecutor] = {}
 stand_in: dict[str, Any] = {}  # Inside `virtual_time`, it has the key "shared".
 
 
@@ -35,6 +38,11 @@ class ProcessWideExecutor(ScheduledExecutor):
     def __exit__(self, *_: object) -> None:
         pass
 
+    def _may_end_threads(self) -> bool:
+        loop = self._event_loop
+        needed = loop.pending() or self._driver.idle.is_pinned(loop)
+        return not (needed or self.termination_future._needs_this_thread())
+
 
 def shared() -> ScheduledExecutor:
     """The process-wide scheduler. Keep its jobs short, or give them a `run_on`."""
@@ -50,3 +58,26 @@ def blocking() -> ScheduledExecutor:
 def _make(key: str, exit_wave: int, workers: int = 0) -> ScheduledExecutor:
     executor = ProcessWideExecutor(key, exit_wave, workers)
     return process_wide.setdefault(key, executor)  # A loser has started no thread.
+
+
+def end_idle_threads() -> Generator[Thread, None, None]:
+    """Have the idle threads end now. Yields one to wait for briefly, for as long as there is one.
+
+    So a library's tests find no thread left once it has closed its scope.
+    """
+    executors = [
+        executor for executor in list(process_wide.values()) if executor._may_end_threads()
+    ]
+    asker, deadline = object(), system_now() + SECOND
+    try:
+        for executor in executors:
+            executor._driver.idle.hurry.add(asker)
+            executor._driver.wake_threads()
+        while system_now() < deadline:
+            threads = [t for e in executors if e._may_end_threads() for t in e._driver.threads()]
+            if (alive := next((t for t in threads if t.is_alive()), None)) is None:
+                return
+            yield alive
+    finally:
+        for executor in executors:
+            executor._driver.idle.hurry.discard(asker)

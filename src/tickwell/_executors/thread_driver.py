@@ -60,6 +60,7 @@ class ThreadDriver(Driver):
     def after_fork(self, loop: EventLoop) -> None:
         inherited = self._wakeup
         self._reset()
+        self.idle.hurry.clear()
         loop.bind_thread(0)
         loop.started = False
         inherited.set()  # A green thread outlives a fork, and must see that it is not the loop.
@@ -114,21 +115,11 @@ class ThreadDriver(Driver):
         workers = [] if self._workers is None else self._workers.threads()
         return [t for t in [*list(self._threads), *workers] if t is not threading.current_thread()]
 
-    def end_idle_threads(self, loop: EventLoop, asker: object, deadline: int) -> None:
-        """Have the threads end now rather than later, and wait for that while there is no work."""
-        try:
-            self.idle.hurry.add(asker)
-            self._wakeup.set()
-            if self._workers is not None:
-                self._workers.wake_all()
-            while (
-                alive := [t for t in self.threads() if t.is_alive()]
-            ) and system_now() < deadline:
-                if loop.pending() or self.idle.is_pinned(loop):
-                    return
-                alive[0].join(_LOOK_AGAIN_NS / 1e9)
-        finally:
-            self.idle.hurry.discard(asker)
+    def wake_threads(self) -> None:
+        """Have each look again at how long it may stay idle."""
+        self._wakeup.set()
+        if self._workers is not None:
+            self._workers.wake_all()
 
     def _run(self, loop: EventLoop) -> None:
         if not self._role.acquire(blocking=False):

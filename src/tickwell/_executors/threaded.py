@@ -33,9 +33,9 @@ class _OrphansOnDrop:
 
     def __del__(self) -> None:
         loop = self._loop
+        loop.shutdown.orphan()  # First: a thread that is retiring either sees this or has gone.
         if not loop.started and loop.shutdown.has_hooks():
             process.kept.append(loop.exit)
-        loop.shutdown.orphan()
 
 
 @public()

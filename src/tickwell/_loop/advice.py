@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from tickwell._jobs.task import Task
@@ -34,17 +35,20 @@ def running_tasks(loop: EventLoop) -> list[Task]:
 
 def warn_never_ran(loop: EventLoop, cause: str) -> None:
     """It is for a script that ends too soon. A service stops when it is told to."""
-    if loop.awaits:  # There `result()` would deadlock.
+    asyncio = sys.modules.get("asyncio")
+    if loop.awaits or (asyncio is not None and asyncio._get_running_loop() is not None):
         return
     jobs: list[Any] = [job for job in loop.jobs() if job._flags & (PERIODIC | SCOPED) == PERIODIC]
     jobs = [job for job in jobs if not (job.runs or job._busy or job._extras or job.done())]
     if jobs:
         log.warning(
-            "%s cancelled the periodic job %s%s before its first run: to keep it running, "
-            "wait for it with future.result()",
+            "%s cancelled the periodic job %s%s before its first run: to keep it running, %s",
             cause,
             quote(min(jobs, key=lambda job: job._sort_key()[1]).name),
             f" and {len(jobs) - 1} more" if jobs[1:] else "",
+            "wait for it with future.result()"
+            if loop.driver.owns_thread or loop.inline
+            else "go on calling run_due()",
         )
 
 

@@ -27,11 +27,11 @@ class ExitHandler:
     def __init__(self, loop: EventLoop, options: LoopOptions) -> None:
         self.wave = options.exit_wave
         self.abandoned: set[Task] = set()  # Their own executors have given up on these.
+        self.held_back: dict[Any, None] = {}  # Inherited jobs, until the fork hooks have returned.
         self.loop = loop
         self._timeout_ns = options.exit_timeout_ns
         self._quiet = options.quiet
         self._began = 0
-        self._survivors: list[Any] = []
         process.register(self)
 
     def terminated(self) -> bool:
@@ -101,10 +101,9 @@ class ExitHandler:
         """In the child: drop the parent's jobs and hooks, and hold back the jobs that survive."""
         loop = self.loop
         jobs: list[Any] = loop.jobs()
-        self._survivors = [
-            j for j in jobs if j._flags & PERIODIC and j._survive_fork and not j.done()
-        ]
-        kept: set[Any] = set(self._survivors)
+        kept = self.held_back = dict.fromkeys(
+            job for job in jobs if job._flags & PERIODIC and job._survive_fork and not job.done()
+        )
         running: list[Any] = running_tasks(loop)
         for run, job in list(loop.in_flight.items()):
             if job._owner.scope is not None:
@@ -125,7 +124,7 @@ class ExitHandler:
 
     def after_fork_hooks(self) -> None:
         """Every loop has been reset by now, which matters since one's job may run on another."""
-        loop, survivors, self._survivors = self.loop, self._survivors, []
+        loop, survivors, self.held_back = self.loop, self.held_back, {}
         for job in survivors:
             release(job)
         if survivors and not loop.started:

@@ -146,6 +146,7 @@ class Shutdown:
                 raise refusal
             finally:
                 del refusal  # The traceback holds this frame.
+        job._refresh()  # A sweep may have cancelled it before it entered its scope.
         return False
 
     def request(self, cancel_futures: bool, cutoff: int = NEVER - 1) -> None:
@@ -205,7 +206,8 @@ class Shutdown:
         halted = loop.halted()
         for job in loop.jobs():
             if halted or self._dooms(job):
-                job._close()
+                if not job._close() and job._flags & PERIODIC:
+                    job._refresh()  # Whoever closed it may not yet have queued its final run.
             elif job._flags & TIMER:
                 spared.append(job)
         for task in loop.internal_tasks() if halted else ():

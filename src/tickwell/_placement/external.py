@@ -16,7 +16,7 @@ from tickwell._jobs.retry import cancellation
 from tickwell._jobs.task import Task, TaskFuture, begin, new_task, release
 from tickwell._loop.driver import AFTER_ITS_USERS
 from tickwell._loop.event_loop import EventLoop
-from tickwell._util import native
+from tickwell._util import native, process
 from tickwell._util.errors import RejectedError, not_awaited, quote
 from tickwell._util.states import ASAP, DAEMON, PERIODIC, SCOPED, SUBMITTED
 
@@ -168,7 +168,8 @@ class RemoteRun(RunInFlight):
         name = self.__qualname__
         if remote.cancelled():
             refusal = cancellation(f"job {quote(name)} was cancelled by its run_on executor")
-            self._end(None, refusal, abort=self._stopping)
+            daemon = isinstance(remote, Task) and remote._flags & DAEMON
+            self._end(None, refusal, abort=self._stopping or bool(daemon and process.exiting))
         elif (error := remote.exception()) is None:
             self._end(remote.result(), None)
         elif type(error) is TypeError and "pickle 'coroutine'" in str(error):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class IdlePolicy:
     def __init__(self, timeout_ns: int, process_wide: bool) -> None:
         self.pinned = False  # Whether `start()` has been called.
-        self.hurry: set[object] = set()  # The scopes that are waiting for the threads to end.
+        self.hurry: set[object] = set()  # The callers who are waiting for the threads to end.
         self._timeout_ns = timeout_ns
         self._process_wide = process_wide
 

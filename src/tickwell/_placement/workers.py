@@ -61,7 +61,8 @@ class Workers(Placement):
         self._idle: list[Worker] = []
         self._leaving: deque[threading.Thread] = deque(maxlen=self._limit)
         self._growing = threading.RLock()  # It is taken only to start a thread.
-        self._cramped = self._watching = self._retrying = False
+        self._cramped = self._retrying = False
+        self._should_watch = self._warn_when_full  # It is False while `_check_wait` is due.
         for worker in inherited.values():  # Green threads outlive a fork, and must see that.
             worker.wakeup.set()
 
@@ -93,8 +94,8 @@ class Workers(Placement):
                 if not self._cramped:
                     log.warning("%s has only %d workers: %s", self._name, len(self._workers), error)
                 self._cramped = True
-        if self._warn_when_full and not self._watching:
-            self._watching = True
+        if self._should_watch:
+            self._should_watch = False
             loop.call_at(loop.now() + SECOND, partial(self._check_wait, loop))
 
     def ensure_first(self, loop: EventLoop) -> None:
@@ -133,7 +134,7 @@ class Workers(Placement):
 
     def _work(self, loop: EventLoop, number: int, worker: Worker) -> None:
         runner, queue, fault = worker.runner, self._queue, None
-        runner.thread = threading.get_ident()
+        runner.thread, worker.thread = threading.get_ident(), threading.current_thread()
         running_on[runner.thread] = runner
         while self._workers.get(number) is worker:
             try:
@@ -142,25 +143,29 @@ class Workers(Placement):
                     fault = None
                 self._drain(loop, worker, queue)
                 if queue is self._queue and not self._rest(loop, worker, number == 1):
-                    self._leaving.append(threading.current_thread())
+                    self._leaving.append(worker.thread)
                     self._leave(number, worker)
             except BaseException as error:
                 if fault is not None:
                     time.sleep(0.05)
                 fault = error
         running_on.pop(runner.thread, None)
-        if self._queue and not self._stopped:  # It came as we were leaving.
-            try:
+        if queue is not self._queue or self._stopped:
+            return
+        try:  # A job, or `start()`, may have come as we were leaving.
+            if queue:
                 self._wake(loop)
-            except RuntimeError:  # No thread can be started, so this one stays.
-                if self._workers.setdefault(number, worker) is worker:
-                    self._work(loop, number, worker)
+            elif number == 1 and self._idle_policy.is_pinned(loop):
+                self.ensure_first(loop)
+        except RuntimeError:  # No thread can be started, so this one stays.
+            if self._workers.setdefault(number, worker) is worker:
+                self._work(loop, number, worker)
 
     def _drain(self, loop: EventLoop, worker: Worker, queue: deque[tuple[Task, int, int]]) -> None:
         runner, green = worker.runner, threads_are_green()
         worker.busy = True  # First, so that shutdown always finds a job in one place or the other.
         while queue is self._queue and runner.take(queue):
-            if queue and (self._idle or len(self._workers) < self._limit):
+            if queue and (self._idle or len(self._workers) < self._limit or self._should_watch):
                 self._wake(loop)
             runner.run_taken()
             loop.reporter.wait_for_room()
@@ -190,7 +195,7 @@ class Workers(Placement):
 
     def _check_wait(self, loop: EventLoop) -> None:
         """On the loop: name the jobs that hold every worker, if another has waited a second."""
-        self._watching = False
+        self._should_watch = True
         waiting = next((entry for entry in self._queue.copy() if not entry[0].done()), None)
         if waiting is None:
             return
@@ -207,8 +212,7 @@ class Workers(Placement):
                 len(holders),
                 some_of(holders),
             )
-        self._watching = True
-        loop.call_at(loop.now() + SECOND, partial(self._check_wait, loop))
+        self._wake(loop)
 
     def is_idle(self, loop: EventLoop) -> bool:
         if self._queue and not (loop.exiting and all(job.done() for job, *_ in self._queue.copy())):

@@ -23,7 +23,6 @@ _time: Any = BuiltinImporter.create_module(ModuleSpec("time", None))
 BuiltinImporter.exec_module(_time)
 # It is the monotonic clock, except on Windows before Python 3.13, where that ticks too coarsely.
 monotonic_ns: Callable[[], int] = _time.perf_counter_ns
-wall_ns: Callable[[], int] = _time.time_ns
 
 ORIGIN_NS = monotonic_ns()
 FREE_THREADED = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
@@ -40,6 +39,19 @@ _told_multiprocessing = False
 _child_exit: Any = None
 _late_hooks: list[None] = []  # One item for each time that `_after_late_hook` was registered.
 _late_hooks_left = 0
+
+
+def wall_ns() -> int:
+    """The real wall clock. time-machine replaces the C function itself, in our copy too.
+
+    A cron job that followed it into the future would be silent until then.
+    """
+    travel = getattr(sys.modules.get("time_machine"), "escape_hatch", None)
+    try:
+        source = travel.time if travel is not None and travel.is_travelling() else _time
+        return source.time_ns()  # type: ignore[no-any-return]
+    except ValueError:  # The travel has just ended.
+        return _time.time_ns()  # type: ignore[no-any-return]
 
 
 def register(handler: ExitHandler) -> None:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from contextvars import Context
 from types import BuiltinFunctionType
+from typing import Any
 
 from tickwell._util.errors import ShutdownError
 from tickwell._util.process import DAEMONS_ALLOWED, arrange_exit_in_child, has_exited
@@ -52,9 +53,16 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
             "import tickwell before you register the atexit handler that uses it"
         )
     arrange_exit_in_child()
-    real = threading.Timer.__base__  # Somebody's test may have put a mock at `threading.Thread`.
-    assert real is not None
     # It is a daemon, since the others are joined before atexit, and we must outlive them.
-    thread: threading.Thread = real(target=target, name=name, daemon=DAEMONS_ALLOWED)
+    thread = _thread_class()(target=target, name=name, daemon=DAEMONS_ALLOWED)
     Context().run(thread.start)  # A free-threaded Python would hand it the caller's context.
+    if thread.ident is None:
+        raise RuntimeError("a thread did not start: is threading.Thread.start replaced by a mock?")
     return thread
+
+
+def _thread_class() -> type[threading.Thread]:
+    """Somebody's test may have put a mock at `threading.Thread`."""
+    green = sys.modules.get("gevent.threading") if threads_are_green() else None
+    real: Any = type(threading.main_thread()).__mro__[-2] if green is None else green.Thread
+    return real  # type: ignore[no-any-return]
