@@ -14,6 +14,7 @@ from tickwell._executors.shared import stand_in
 from tickwell._executors.virtual_driver import VirtualClock, VirtualDriver
 from tickwell._loop.driver import LoopOptions
 from tickwell._loop.reporter import Observer
+from tickwell._util.attributes import set_by_init
 from tickwell._util.clock import later, to_ns
 from tickwell._util.durations import Duration, to_signed_ns, to_wall_ns
 from tickwell._util.errors import quote
@@ -114,9 +115,12 @@ class LoopClock:
     It reads 0 when it is first used, and its wall clock moves in step from `start`.
     """
 
+    _start_ns: int = set_by_init()
+    _origin: tuple[Any, float] | None = set_by_init()
+
     def __init__(self, start: datetime | None = None) -> None:
         self._start_ns = _start_ns(start)
-        self._origin: tuple[Any, float] | None = None
+        self._origin = None
 
     def now_ns(self) -> int:
         if self._origin is None:  # The loop is kept, so that other threads may ask too.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tickwell._executors.base import Stats, Uncopyable
 from tickwell._executors.methods import Scheduling
 from tickwell._executors.scheduling import Executing, Submitting
-from tickwell._executors.threaded import ScheduledExecutor
+from tickwell._executors.threaded import MOST_THREADS, ScheduledExecutor
 from tickwell._futures.future import Future
 from tickwell._futures.owner import Owner
 from tickwell._futures.promise import Promise
@@ -49,6 +49,8 @@ class ScheduledExecutorGroup(Submitting, Executing, Scheduling, HasLoops, Uncopy
 
     def __init__(self, size: int, **options: Any) -> None:
         size = whole_number(size, "size", least=1)
+        if size > MOST_THREADS:
+            raise ValueError("size is more threads than a process can have: give a few, such as 4")
         name = options.pop("name", None)
         self._members = tuple(
             ScheduledExecutor(name=f"{name}-{i}" if isinstance(name, str) else name, **options)

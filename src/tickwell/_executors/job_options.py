@@ -64,7 +64,7 @@ def supervised(
 
     timeout_ns = NEVER if timeout is None else positive_ns(timeout, "timeout")
     if not isinstance(retry, Retry | None):
-        attempts = retry if type(retry) is int else 5
+        attempts = retry if type(retry) is int and 0 < retry < 1000 else 5
         raise TypeError(
             f"retry must be a tickwell.Retry, not {quote(retry)}: say which errors are worth "
             f"another try, as in retry=tickwell.Retry(OSError, attempts={attempts})"

@@ -20,7 +20,7 @@ from tickwell._util.errors import ShutdownError, quote
 from tickwell._util.public import public
 from tickwell._util.states import NEVER
 
-_MOST_THREADS = 2**22  # Linux has no more thread ids than this.
+MOST_THREADS = 2**22  # Linux has no more thread ids than this.
 
 _numbers = itertools.count()
 
@@ -75,7 +75,7 @@ class ScheduledExecutor(BaseExecutor):
     ) -> None:
         name = f"tickwell-{next(_numbers)}" if name is None else checked_name(name)
         workers = whole_number(workers, "workers", least=0)
-        if workers > _MOST_THREADS:
+        if workers > MOST_THREADS:
             raise ValueError(
                 f"workers={quote(workers)} is more threads than a process can have: give the "
                 "number of jobs that may block at once, such as 32"

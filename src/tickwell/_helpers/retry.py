@@ -5,16 +5,18 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
 from random import Random
 from types import CoroutineType
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple, Unpack, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, TypeVarTuple, Unpack, overload
 
 from tickwell._executors.protocols import JobOptions, Scheduler
 from tickwell._futures.future import Future
 from tickwell._helpers.common import check_executor, job_options, mirror
 from tickwell._jobs.retry import On, Retry, Wait, matches
 from tickwell._placement.external import RunOn
+from tickwell._util import native
 from tickwell._util.checks import not_callable
 from tickwell._util.durations import Duration
 from tickwell._util.errors import log, quote, wait_for_memory
+from tickwell._util.public import explain_call
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -79,6 +81,10 @@ def retry(  # type: ignore[misc]  # mypy cannot see that `*args: Any` takes any 
     tries = _Tries(executor, fn, args, policy, job)
     tries.start(0)
     return tries.promise
+
+
+if not TYPE_CHECKING:
+    retry = native.wrap_method(retry, explain_call)
 
 
 class _Tries:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
@@ -57,7 +58,7 @@ class Retry:
         number: object = factor
         if isinstance(number, bool) or not isinstance(number, Real):
             raise TypeError(f"factor must be a number, not {quote(factor)}")
-        if not 1 <= factor < float("inf"):
+        if not 1 <= factor <= sys.float_info.max:
             raise ValueError(f"factor must be a finite number of 1 or more, not {quote(factor)}")
         if wait is not None and not callable(wait):
             raise TypeError(

@@ -70,12 +70,15 @@ class Reporter:
             return
         self._queue.append((run, handler))
         if not self._posted:  # We write the queue and read this, and the loop does the reverse.
-            try:
-                self._posted = True
-                self._loop.post(self._deliver)
-            except BaseException:
-                self._posted = False
-                raise
+            self._post()
+
+    def _post(self) -> None:
+        try:
+            self._posted = True
+            self._loop.post(self._deliver)
+        except BaseException:
+            self._posted = False
+            raise
 
     def report_error(self, run: Run, job: Task) -> None:
         """From any thread: an error that is not the outcome of a run, so no observer hears."""
@@ -91,16 +94,17 @@ class Reporter:
             time.sleep(0.001)
 
     def _deliver(self) -> None:
+        """One slice. `_posted` stays set meanwhile, or a pass would come to hold many slices."""
         try:
-            self._posted, self._delivering_until = False, NEVER
+            self._delivering_until = NEVER
             stop_at = self._loop.now() + _SLICE_NS
             while self._queue and (self._loop.now() <= stop_at or not self._loop.in_loop()):
                 self._tell(*self._queue.popleft())
         finally:
             self._delivering_until = system_now() + _BETWEEN_SLICES_NS
-        if self._queue:
-            self._posted = True
-            self._loop.post(self._deliver)
+            self._posted = bool(self._queue)
+            if self._queue:
+                self._post()
 
     def _tell(self, run: Run, handler: Observer | None, observed: bool = True) -> None:
         if handler is not None and not call_each("error handler", [handler], run):
@@ -194,8 +198,9 @@ def _first_given(*handlers: Observer | None) -> Observer:
     return next(handler for handler in handlers if handler is not None)
 
 
-def _describe(error: BaseException | None) -> tuple[type, str]:
+def _describe(error: BaseException | None) -> tuple[type, int]:
+    """A hash, since a message can be very long."""
     try:
-        return type(error), str(error)
+        return type(error), hash(str(error))
     except Exception:
-        return type(error), ""
+        return type(error), 0

@@ -48,11 +48,11 @@ def check_callback(fn: object, usage: str) -> None:
 
 
 def whole_number(value: Any, what: str, *, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
         raise TypeError(f"{what} must be a whole number, not {quote(value)}")
-    if value < least:
+    if (number := int(value)) < least:
         raise ValueError(f"{what} must be {least} or more, not {quote(value)}")
-    return int(value)
+    return number
 
 
 def checked_name(name: object) -> str:

@@ -96,7 +96,8 @@ def clamp(instant: int) -> int:
 
 
 def to_instant(ns: Any, what: str) -> int:
-    if isinstance(ns, bool) or not hasattr(ns, "__index__") or type(ns).__name__ == "timedelta64":
+    kind = type(ns)
+    if kind is bool or not hasattr(kind, "__index__") or kind.__name__ == "timedelta64":
         raise TypeError(
             f"{what} must be an int, such as executor.clock.now_ns() + 10**9, not {quote(ns)}"
         )

@@ -19,7 +19,7 @@ def public(module: str = "tickwell") -> Callable[[C], C]:
             methods.update(vars(base))
         for name, method in methods.items():
             if (name[0] != "_" or name == "__init__") and _needs_wrapper(method):
-                setattr(cls, name, native.wrap_method(method, _explain))
+                setattr(cls, name, native.wrap_method(method, explain_call))
         return cls
 
     return publish
@@ -31,7 +31,7 @@ def _needs_wrapper(method: Any) -> bool:
     return type(method).__name__ == "cython_function_or_method"
 
 
-def _explain(method: Any, positional: int, keywords: Any) -> None:
+def explain_call(method: Any, positional: int, keywords: Any) -> None:
     """Raise a TypeError that has the fix, if it was the call's shape that was wrong."""
     import difflib
     import inspect
