@@ -1,8 +1,8 @@
 """Forces an order on the lines that two calls execute inside tickwell.
 
 A schedule is a list of line counts: the first call runs that many lines, then the second, then
-the first again. When it runs out, or a call returns, the other runs to its end. No line of ours
-blocks, so handing over a baton is enough.
+the first again. When it runs out, or a call returns, the other runs to its end. Handing over a
+baton is enough, as long as whatever would block calls `hook.give_way()` instead.
 """
 
 import gc
@@ -43,6 +43,7 @@ def tracing(on_line):
 
 class Hook(threading.local):
     on_line = None
+    give_way = bool  # Outside a race there is nobody to give way to.
 
 
 hook = Hook()
@@ -77,27 +78,33 @@ def interleave(helper, calls, first, schedule, every_line=True):
     def act(me):
         visits = Counter()
 
+        def give_way():
+            """Let the other call run, unless it has returned."""
+            if finished:
+                return False
+            del budget[:1]
+            batons[1 - me].release()
+            return batons[me].acquire()
+
         def on_line(frame):
             if not every_line:
                 place = (frame.f_code, frame.f_lineno, frame.f_back.f_code, frame.f_back.f_lineno)
                 visits[place] += 1
                 if visits[place] > 2 or frame.f_code.co_filename.endswith("timer_queue.py"):
                     return
-            if budget and not finished and budget[0] == 0:
-                budget.pop(0)
-                batons[1 - me].release()
-                batons[me].acquire()
+            if budget and budget[0] == 0:
+                give_way()
             if budget:
                 budget[0] = max(budget[0] - 1, 0)
             lines[me] += 1
 
         batons[me].acquire()
         try:
-            hook.on_line = on_line
+            hook.on_line, hook.give_way = on_line, give_way
             calls[me]()
         except BaseException as error:
             errors.append(error)
-        hook.on_line = None
+        hook.on_line, hook.give_way = None, bool
         finished.append(me)
         batons[1 - me].release()
 
