@@ -123,6 +123,11 @@ def locked(path):
         yield
 
 
+def can_write(path):
+    with closing(sqlite3.connect(path, timeout=0.2)) as db, suppress(sqlite3.OperationalError):
+        return db.execute("BEGIN EXCLUSIVE")
+
+
 def set_expiry(address, expires):
     """Rewrite the lease of job "n", as the manual says that it is stored."""
     if address.startswith("redis:"):

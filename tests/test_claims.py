@@ -116,13 +116,16 @@ def assert_fails_unrun(store, message):
     assert message in str(job.last_error)
 
 
-def test_a_locked_damaged_foreign_or_newer_file_fails_the_run(path):
+@pytest.mark.one_form
+def test_a_locked_file_fails_the_run(path):
+    with locked(path):
+        assert_fails_unrun(SQLiteClaims(path), "locked")
+
+
+def test_a_damaged_foreign_or_newer_file_fails_the_run(path):
     store = SQLiteClaims(path)
     store.last("n")
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.execute("BEGIN EXCLUSIVE")
-        assert_fails_unrun(store, "locked")
-        db.execute("ROLLBACK")
         db.execute("PRAGMA user_version = 2")
         assert_fails_unrun(store, "upgrade tickwell")
         db.execute("PRAGMA application_id = 0")
@@ -272,6 +275,7 @@ for _ in sys.stdin:
 """
 
 
+@pytest.mark.one_form
 def test_four_processes_race_for_each_slot(store):
     def start(role):
         command = [sys.executable, "-c", RACER, pickle.dumps(store).hex(), role]

@@ -5,6 +5,7 @@ Run as a script, this file is one of those processes. It writes what its runs do
 
 import itertools
 import json
+import logging
 import os
 import random
 import signal
@@ -17,14 +18,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pytest
-from stores import locked, open_store
+from stores import can_write, locked, open_store
 from support import posix_only
 
 import tickwell
 
-PROCESSES, JOBS, SECONDS = 8, 50, 40
-PERIOD, LEASE = 6, 1.5
-GRACE = 1.5  # for a busy machine to act on a lapsed lease
+PROCESSES, JOBS, SECONDS = 8, 50, 45
+PERIOD, LEASE = 10, 2.5
+GRACE = 2.5  # A busy machine has this long to act on a lapsed lease.
 
 
 def member(address, log):
@@ -48,6 +49,7 @@ def member(address, log):
         if run.error is None and store.last(run.name) == (run.slot, True):
             note("finished", run, time.time())
 
+    logging.disable()
     store = open_store(address)
     executor = tickwell.ScheduledExecutor(workers=JOBS, error_handler=lambda run: None)
     executor.add_observer(lambda run: tickwell.blocking().submit(observe, run))
@@ -55,7 +57,7 @@ def member(address, log):
         executor.schedule_cron(
             f"@every {PERIOD}s",
             job,
-            [0.05, 0.5, 1, 2, 1.5 * PERIOD][number % 5],
+            [0.05, 1, 2, 3, 1.5 * PERIOD][number % 5],
             tz="UTC",
             start=datetime.fromtimestamp(number % PERIOD, UTC),
             name=f"job {number}",
@@ -63,7 +65,8 @@ def member(address, log):
             lease=LEASE,
             catch_up=PERIOD,
         )
-    sys.stdin.read()  # which ends if the test dies
+    print(flush=True)
+    sys.stdin.read()  # It ends if the test dies.
     os._exit(0)
 
 
@@ -71,7 +74,7 @@ def member(address, log):
 class Run:
     slot: float
     pid: int
-    first: float  # it held a lease, by its own account, from `first` to `last`
+    first: float  # It held a lease, by its own account, from `first` to `last`.
     last: float
     ending: str | None = None
     finished: float | None = None
@@ -94,6 +97,10 @@ def read_runs(log):
     return [sorted(job.values(), key=lambda run: run.first) for job in runs.values()]
 
 
+def is_redone(run, runs):
+    return any(other.slot == run.slot and other.first > run.first for other in runs)
+
+
 def count(jobs, kills, disturbed):
     counts = Counter(overlaps=0, finished_slots_run_again=0, due_a_redo_and_not_redone=0)
     for runs in jobs:
@@ -101,12 +108,16 @@ def count(jobs, kills, disturbed):
             counts["overlaps"] += b.first < a.last
             if a.slot == b.slot and a.finished is not None:
                 counts["finished_slots_run_again"] += a.finished < b.first
+            if a.slot == b.slot:
+                counts["redone_too_late"] += b.first > b.slot + PERIOD + GRACE
         counts["runs"] += len(runs)
         counts["slots"] += len({run.slot for run in runs})
         counts["runs_that_lost_their_lease"] += sum(run.ending == "stopped" for run in runs)
         for run in runs:
+            if run.ending == "returned" and run.finished is None:
+                counts["returned_unrecorded_and_redone"] += is_redone(run, runs)
             if run.ending is None and run.pid in kills:
-                redone = any(b.slot == run.slot and b.first > run.first for b in runs)
+                redone = is_redone(run, runs)
                 died = kills[run.pid]
                 by = died + LEASE + GRACE
                 due = by < run.slot + PERIOD and not any(a < by and died < b for a, b in disturbed)
@@ -127,7 +138,8 @@ def test_chaos(address, request, tmp_path, capsys):
 
     def start():
         command = [sys.executable, __file__, proxy.url if proxy else address, log]
-        process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = stack.enter_context(subprocess.Popen(command, **pipes))
         stack.callback(process.kill)
         return process
 
@@ -138,9 +150,10 @@ def test_chaos(address, request, tmp_path, capsys):
 
     with ExitStack() as stack:
         fleet = [start() for _ in range(PROCESSES)]
+        assert all(process.stdout.readline() for process in fleet)
+        time.sleep(2)
         end = time.time() + SECONDS
-        time.sleep(5)
-        for fault in itertools.cycle(["kill", "kill", "kill", "pause", "kill", "kill", "outage"]):
+        for fault in itertools.cycle(["kill"] * 5 + ["pause", "kill", "outage"]):
             if (began := time.time()) > end:
                 break
             faults[fault] += 1
@@ -148,22 +161,29 @@ def test_chaos(address, request, tmp_path, capsys):
             if fault == "kill":
                 victim.kill()
                 kills[victim.pid] = time.time()
-                fleet[fleet.index(victim)] = start()
+                fleet.remove(victim)
+                fleet.append(start())
+                assert fleet[-1].stdout.readline()
             elif fault == "pause":
                 victim.send_signal(signal.SIGSTOP)
                 time.sleep(LEASE + 0.5)
+                if not (proxy or can_write(address)):  # It was paused with the file locked.
+                    faults["pause that locked the store"] += 1
+                    disturbed.append((began, time.time() + GRACE))
                 victim.send_signal(signal.SIGCONT)
             else:
                 with proxy.outage() if proxy else locked(address):
-                    time.sleep([LEASE + 0.5, 0.5][faults[fault] % 2])
+                    time.sleep([LEASE + 0.5, 0.5][faults[fault] % 2 - 1])
                 disturbed.append((began, time.time() + GRACE))
-            time.sleep(1.2)
+            time.sleep(max(began + 2 - time.time(), 0.5))
         disturbed.append((time.time(), float("inf")))
     counts = count(read_runs(log), kills, disturbed)
     with capsys.disabled():
         print(f"\n{request.node.name}: {dict(faults)}")
         print(*(f"  {key.replace('_', ' ')}: {n}" for key, n in counts.items()), sep="\n")
-    assert counts["overlaps"] == counts["finished_slots_run_again"] == 0
+    assert (
+        counts["overlaps"] == counts["finished_slots_run_again"] == counts["redone_too_late"] == 0
+    )
     assert counts["due_a_redo"] > 0 == counts["due_a_redo_and_not_redone"]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sqlite3
 import threading
 import time
 from contextlib import contextmanager
@@ -119,6 +120,20 @@ def test_a_slot_that_is_no_longer_the_latest_is_not_run_again(store, address, ca
         set_expiry(address, 1)
         executor.advance(DAY)
         assert ran == [SLOT + 2 * DAY] and job.skipped == 2 and "too old" in caplog.text
+
+
+def test_a_slot_that_grows_too_old_while_the_store_is_locked_is_not_run_again(
+    path, monkeypatch, caplog
+):
+    store, connect = SQLiteClaims(path), sqlite3.connect
+    with holding(store, **LEASED):
+        set_expiry(str(path), 1)
+        executor, job = nightly(store, nothing, SLOT + HOUR, **LEASED)
+        with monkeypatch.context() as patch:
+            slow = lambda *args, **kw: executor.stall(1) or connect(*args, **kw)  # noqa: E731
+            patch.setattr(sqlite3, "connect", slow)
+            executor.advance(0)
+        assert (job.runs, job.skipped) == (0, 1) and "too old" in caplog.text
 
 
 def test_a_failed_run_is_not_repeated(store, caplog):

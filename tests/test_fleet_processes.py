@@ -1,13 +1,14 @@
 """Leases among real processes, which are killed, paused and made to exit."""
 
+import os
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack
 
 import pytest
+from stores import can_write
 from support import posix_only, run_script, until
 
 pytestmark = [posix_only, pytest.mark.one_form]
@@ -51,6 +52,11 @@ def start(address):
         yield start
 
 
+def pause(member):
+    member.send_signal(signal.SIGSTOP)
+    os.waitpid(member.pid, os.WUNTRACED)
+
+
 def hear(member):
     return member.stdout.readline().split()[0]
 
@@ -72,11 +78,11 @@ def test_the_run_of_a_process_that_is_gone_is_repeated(start, store, how):
 def test_a_paused_holder_is_told_to_stop_and_overwrites_nothing(start, store, address):
     holder = start(600)
     assert hear(holder) == "began"
-    holder.send_signal(signal.SIGSTOP)
+    pause(holder)
     while not address.startswith("redis:") and not can_write(address):
         holder.send_signal(signal.SIGCONT)  # It was paused while it had the file locked.
         time.sleep(0.05)
-        holder.send_signal(signal.SIGSTOP)
+        pause(holder)
     successor = start(0)
     assert (hear(successor), hear(successor)) == ("began", "ended")
     until(lambda: store.last("n")[1] is True)
@@ -84,12 +90,6 @@ def test_a_paused_holder_is_told_to_stop_and_overwrites_nothing(start, store, ad
     assert hear(holder) == "stopped"
     holder.stdin.close()
     assert holder.wait() == 0 and store.last("n")[1] is True
-
-
-def can_write(path):
-    time.sleep(0.05)
-    with closing(sqlite3.connect(path, timeout=0)) as db, suppress(sqlite3.OperationalError):
-        return db.execute("BEGIN EXCLUSIVE")
 
 
 @pytest.mark.stress

@@ -69,7 +69,7 @@ class ClaimedCalendar(Calendar):
         is_visit, self._visit_at, self._leased = deadline == self._visit_at, NEVER, False
         if is_visit:
             due, passed = deadline, 0
-            self._wanted = self._wanted and self._time_left(self._slot_ns) >= 0
+            self._wanted = self._wanted and self._is_recent()
         else:
             due, passed = self._slots.begin(deadline, now)
             self.slot = self._slots.slot
@@ -122,7 +122,7 @@ class ClaimedCalendar(Calendar):
         if self.slot is None or not self._wanted:
             return None
         claimant = f"{self._claimant}-{os.getpid()}-"  # A forked child inherits the first part.
-        redo = self._lease_ns is not None and self._time_left(self._slot_ns) >= 0
+        redo = None if self._lease_ns is None else self._is_recent
         return Ticket(
             self.store, self.name, self.slot, claimant, self._unused, self._lease_ns, redo
         )
@@ -134,7 +134,7 @@ class ClaimedCalendar(Calendar):
     def note_unfinished(self, run: Unfinished) -> None:
         """Come back when its lease may have lapsed. If it has, the run is past repeating."""
         if run.remaining_ns:
-            self._wanted = run.slot_ns == self._slot_ns and self._time_left(run.slot_ns) >= 0
+            self._wanted = run.slot_ns == self._slot_ns and self._is_recent()
             if self._wanted:
                 self._visit_in(run.remaining_ns)
             elif self._following != NEVER:
@@ -170,6 +170,9 @@ class ClaimedCalendar(Calendar):
             return error
         report(job, error)
         return ClaimOutcome()
+
+    def _is_recent(self) -> bool:
+        return self._time_left(self._slot_ns) >= 0
 
     def _time_left(self, slot_ns: int) -> int:
         """For how long a slot stays the latest, and no older than `catch_up`. Below 0 if not."""

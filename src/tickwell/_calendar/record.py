@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import NamedTuple, TypeVar
 
 from tickwell._util.durations import to_datetime, to_wall_ns
+from tickwell._util.errors import quote
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ class Holder(NamedTuple):
 
     slot: int
     token: str
-    expires: int | None  # None if the run took no lease, or has finished
+    expires: int | None  # It is None if the run took no lease, or has finished.
 
 
 class State(NamedTuple):
@@ -41,7 +42,7 @@ Rule = Callable[[State, int], tuple[State, T]]
 
 def encode_name(name: str) -> bytes:
     if not isinstance(name, str):
-        raise TypeError(f"name must be a string, not {name!r:.60}")
+        raise TypeError(f"name must be a string, not {quote(name)}")
     return name.encode("utf-8", "surrogatepass")
 
 

@@ -6,7 +6,7 @@ again. That is what the token is for: a run that finds its own has already won.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import NamedTuple
 
@@ -72,9 +72,12 @@ class Store(ABC):
         token: str,
         unused: Collection[str] = (),
         lease_ns: int | None = None,
-        redo: bool = False,
+        can_redo: Callable[[], bool] | None = None,
     ) -> Answer:
-        """Claim a slot that is new, or held under an `unused` token, or with `redo` abandoned."""
+        """Claim a slot that is new, or held under an `unused` token, or abandoned.
+
+        `can_redo` is asked at the last moment, since a store can keep a claim waiting.
+        """
         wanted = encode_slot(slot)
 
         def rule(state: State, now: int) -> tuple[State, Answer]:
@@ -86,7 +89,8 @@ class Store(ABC):
                 unfinished = _unfinished(state, now)
                 is_new = record is None or record.slot < wanted
                 is_abandoned = owner is not None and unfinished is not None
-                won = (is_new or (redo and is_abandoned)) and not _remaining_ns(holder, now)
+                is_free = is_new or (is_abandoned and can_redo is not None and can_redo())
+                won = is_free and not _remaining_ns(holder, now)
             if won:
                 expires = None if lease_ns is None else now + lease_ns // 1000
                 state = State(Record(wanted, None), Holder(wanted, token, expires))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ class Ticket(NamedTuple):
     claimant: str  # It stands for one job in one process, and starts each of that job's tokens.
     unused: tuple[str, ...]  # The tokens of earlier attempts, whose replies never came.
     lease_ns: int | None
-    redo: bool  # Whether the slot may be taken over from a run that abandoned it.
+    can_redo: Callable[[], bool] | None  # Only with a lease, when the ticket stays in its process.
 
     def claim(self) -> tuple[str, Answer]:
         """Returns a new token, and the store's answer to it."""
@@ -33,6 +34,6 @@ class Ticket(NamedTuple):
         try:
             if not is_shipped(store, "claim"):
                 return token, Answer(bool(store.claim(name, slot)), None, None)
-            return token, store._claim(name, slot, token, self.unused, self.lease_ns, self.redo)
+            return token, store._claim(name, slot, token, self.unused, self.lease_ns, self.can_redo)
         except Exception as error:
             raise ClaimFailed(error, token) from error

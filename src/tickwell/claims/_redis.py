@@ -64,7 +64,7 @@ class RedisClaims(Store):
             with suppress(redis.ConnectionError, redis.TimeoutError):
                 return self._transact(client, name, rule)
             # The connection may have gone stale while it was idle, and so may the others.
-            with suppress(AttributeError, TypeError):  # not every client has such a pool
+            with suppress(AttributeError, TypeError):  # Not every client has such a pool.
                 client.connection_pool.disconnect(inuse_connections=False)
             return self._transact(client, name, rule)
         except redis.ResponseError as error:
@@ -97,7 +97,7 @@ def _keys(name: bytes) -> tuple[bytes, bytes]:
     key = b"tickwell:claims:" + name
     if b"}" not in key:
         return key, b"tickwell:holders:{%b}" % key
-    slot = key_slot(key)  # a hash tag cannot hold a brace, so find a number that hashes alike
+    slot = key_slot(key)  # A hash tag cannot hold a brace, so find a number that hashes alike.
     tag = next(tag for tag in itertools.count() if key_slot(b"%d" % tag) == slot)
     return key, b"tickwell:holders:{%d}%b" % (tag, name)
 

@@ -54,9 +54,10 @@ def _parse(url: str) -> Any:
             url,
             socket_timeout=TIMEOUT_S,
             socket_connect_timeout=TIMEOUT_S,
-            retry=Retry(NoBackoff(), 0),  # the store tries again itself
+            retry=Retry(NoBackoff(), 0),  # The store tries again itself.
+            max_connections=2**31,  # Any number of leases may be renewed at once.
         )
-    except ValueError:  # its message may quote a part of the password
+    except ValueError:  # Its message may quote a part of the password.
         return None
 
 
@@ -85,5 +86,5 @@ class FromFunction:
             return _clients[key]
 
     def __repr__(self) -> str:
-        function = getattr(self._function, "func", self._function)  # a partial shows its arguments
+        function = getattr(self._function, "func", self._function)  # A partial shows its arguments.
         return str(getattr(function, "__qualname__", type(function).__qualname__))

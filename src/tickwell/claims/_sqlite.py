@@ -58,7 +58,7 @@ class SQLiteClaims(Store):
         text = os.fspath(path)
         if text in ("", ":memory:"):
             raise ValueError("claims are shared between processes: give the path of a file")
-        if text.startswith("sqlite:") or "://" in text[2:]:  # a URL may hold a password
+        if text.startswith("sqlite:") or "://" in text[2:]:  # A URL may hold a password.
             raise ValueError(
                 "path is a URL: give the path of a file, such as claims.db, or use RedisClaims"
             )
@@ -79,14 +79,14 @@ class SQLiteClaims(Store):
                 if not busy or time.monotonic() > give_up:
                     error.add_note(f"in the claims store {self._path}")
                     raise
-            time.sleep(wait)  # here, rather than in SQLite, where it would hold up a fork
+            time.sleep(wait)  # A wait inside SQLite would hold up a fork.
             wait = min(wait * 2, 0.05)
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=0, isolation_level=None)
 
     def _transact(self, db: sqlite3.Connection, name: bytes, rule: Rule[T]) -> T:
-        db.execute("BEGIN")  # most claims lose, and those need no write lock
+        db.execute("BEGIN")  # Most claims lose, and those need no write lock.
         self._prepare(db)
         where = "WHERE name = CAST(? AS TEXT)"
         record = db.execute(f"SELECT slot, ok FROM claims {where}", [name]).fetchone()
@@ -100,7 +100,7 @@ class SQLiteClaims(Store):
             if row is not None and row != before:
                 values = "CAST(? AS TEXT)" + ", ?" * len(row)
                 db.execute(f"REPLACE INTO {table} VALUES ({values})", (name, *row))
-        db.execute("PRAGMA busy_timeout = 20")  # the commit waits for readers, who are brief
+        db.execute("PRAGMA busy_timeout = 20")  # The commit waits for readers, who are brief.
         db.execute("COMMIT")
         return answer
 
