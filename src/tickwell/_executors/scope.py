@@ -212,7 +212,9 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
         state.closed = True
         _using_threads.pop(state, None)
         for job in self._tasks():
-            if not job._flags & INTERNAL:
+            if job.done():
+                job._refresh()  # A shutdown may have ended it before it entered the scope.
+            elif not job._flags & INTERNAL:
                 job._close()
             if (run := job._owner.loop.run_of.get(job)) is not None:
                 run.reconsider()

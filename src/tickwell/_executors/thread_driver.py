@@ -52,6 +52,7 @@ class ThreadDriver(Driver):
         self._reset()
 
     def _reset(self) -> None:
+        self._green = threads_are_green()
         self._wakeup = Wakeup()
         self._starting = threading.RLock()
         self._role = threading.Lock()
@@ -67,6 +68,8 @@ class ThreadDriver(Driver):
 
     def start(self, loop: EventLoop) -> None:
         """If this raises, call it again."""
+        if self._green != threads_are_green() and not loop.started:
+            self._reset()  # gevent has patched since, and our locks would block all its greenlets.
         try:
             self._starting.acquire()  # It is inside the `try`, or Ctrl-C could leave it held.
             if not loop.started:
@@ -201,14 +204,15 @@ class ThreadDriver(Driver):
         return timeout_ns if loop.shutdown.is_idle() else max(timeout_ns, _LOOK_AGAIN_NS)
 
     def _retire(self, loop: EventLoop) -> bool:
+        loop.reporter.flush()
         if not self._starting.acquire(blocking=False):
             return False
         try:
-            loop.reporter.flush()
             thread = loop.runner.thread
             loop.bind_thread(0)
             self._role.release()
             loop.started = False
+            loop.sleeps += 1  # A wake-up that came too late must not spare the next caller its own.
             native.fence()
             # In this order: work that ends off the loop queues its report, and then leaves.
             unused = not loop.pending() and loop.shutdown.is_idle() and not loop.has_ready()

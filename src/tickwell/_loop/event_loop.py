@@ -86,6 +86,7 @@ class EventLoop(BaseLoop):
 
     def bind_thread(self, thread: int) -> None:
         """Say which thread is the loop, or 0 for none."""
+        self._green = threads_are_green()
         self._thread = self.runner.thread = thread
 
     def in_loop(self) -> bool:

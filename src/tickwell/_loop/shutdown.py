@@ -146,7 +146,6 @@ class Shutdown:
                 raise refusal
             finally:
                 del refusal  # The traceback holds this frame.
-        job._refresh()  # A sweep may have cancelled it before it entered its scope.
         return False
 
     def request(self, cancel_futures: bool, cutoff: int = NEVER - 1) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import traceback
 
 from tickwell._futures.run import Run
 from tickwell._loop.event_loop import EventLoop
 from tickwell._util.errors import log, quote
-from tickwell._util.threads import Wakeup
+from tickwell._util.threads import Wakeup, frame_of
 
 
 class Watchdog:
@@ -47,7 +46,7 @@ class Watchdog:
 
 
 def _report(run: Run, age_ns: int, thread: int, on_loop: bool) -> None:
-    frame = sys._current_frames().get(thread)
+    frame = frame_of(thread)
     log.warning(
         "job %s has been running for %.3f s %s. It is at:\n%s",
         quote(run.name),

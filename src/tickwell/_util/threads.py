@@ -7,7 +7,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context
-from types import BuiltinFunctionType
+from functools import partial
+from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 from tickwell._util.errors import ShutdownError
@@ -15,6 +16,8 @@ from tickwell._util.process import DAEMONS_ALLOWED, arrange_exit_in_child, has_e
 
 # On Windows a lock wait is deaf to Ctrl-C, so it is cut into slices.
 _LONGEST_WAIT_S = 0.2 if sys.platform == "win32" else 86_400
+
+_greenlets: dict[int, Any] = {}  # Our threads under gevent, by ident.
 
 
 class Wakeup:
@@ -53,16 +56,28 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
             "import tickwell before you register the atexit handler that uses it"
         )
     arrange_exit_in_child()
+    real: Any = type(threading.main_thread()).__mro__[-2]  # `threading.Thread` may be a mock.
+    if threads_are_green() and (green := sys.modules.get("gevent.threading")) is not None:
+        real, target = green.Thread, partial(_run_as_greenlet, target)
     # It is a daemon, since the others are joined before atexit, and we must outlive them.
-    thread = _thread_class()(target=target, name=name, daemon=DAEMONS_ALLOWED)
+    thread: threading.Thread = real(target=target, name=name, daemon=DAEMONS_ALLOWED)
     Context().run(thread.start)  # A free-threaded Python would hand it the caller's context.
     if thread.ident is None:
         raise RuntimeError("a thread did not start: is threading.Thread.start replaced by a mock?")
     return thread
 
 
-def _thread_class() -> type[threading.Thread]:
-    """Somebody's test may have put a mock at `threading.Thread`."""
-    green = sys.modules.get("gevent.threading") if threads_are_green() else None
-    real: Any = type(threading.main_thread()).__mro__[-2] if green is None else green.Thread
-    return real  # type: ignore[no-any-return]
+def _run_as_greenlet(target: Callable[[], object]) -> None:
+    try:
+        _greenlets[threading.get_ident()] = sys.modules["gevent"].getcurrent()
+        target()
+    finally:
+        _greenlets.pop(threading.get_ident(), None)
+        # In a forked child `threading` has forgotten us, and would fail to forget us again.
+        threading.current_thread()
+
+
+def frame_of(thread: int) -> FrameType | None:
+    """Where another thread is."""
+    greenlet = _greenlets.get(thread)
+    return sys._current_frames().get(thread) if greenlet is None else greenlet.gr_frame
