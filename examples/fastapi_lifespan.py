@@ -1,39 +1,69 @@
-"""A periodic coroutine that lives as long as a FastAPI application."""
+"""A FastAPI service that sends one report each night, however many workers it has.
 
-import asyncio
+    REPORT_URL=<where to post it> uvicorn fastapi_lifespan:app
+
+It serves /jobs and /metrics. Keep both away from the public.
+"""
+
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
-from fastapi import FastAPI
+import httpx
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+from service_parts import REPORT_AT, RETRY, idempotency_key, jobs_page, metrics_page
 
+import tickwell
 from tickwell.aio import AsyncioExecutor
+from tickwell.claims import SQLiteClaims
 
-rates: dict[str, float] = {}
+
+async def send_report(http: httpx.AsyncClient, url: str) -> None:
+    response = await http.post(url, json={"orders": 42}, headers=idempotency_key())
+    response.raise_for_status()
 
 
-async def refresh_rates() -> None:
-    await asyncio.sleep(0.01)  # where a real service would fetch them
-    rates["EUR"] = 1.08
+def schedule_report(
+    jobs: tickwell.Scope, http: httpx.AsyncClient, url: str, **once: Any
+) -> tickwell.PeriodicFuture:
+    return jobs.schedule_cron(
+        REPORT_AT,
+        send_report,
+        http,
+        url,
+        tz="Europe/Berlin",
+        name="report",
+        timeout=600,
+        retry=RETRY,
+        **once,
+    )
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with AsyncioExecutor() as executor:
-        app.state.refresher = executor.schedule_with_fixed_delay(300, refresh_rates, jitter=30)
-        await app.state.refresher.run_now()  # serve nothing until there are rates
+    # The scope closes first. It cancels what is waiting, and gives what is running ten seconds.
+    async with (
+        httpx.AsyncClient(timeout=60) as http,
+        AsyncioExecutor(name="api") as executor,
+        tickwell.Scope("jobs", parent=executor) as app.state.jobs,
+    ):
+        tickwell.prometheus.instrument(executor)
+        # One worker wins each night. If it dies, another takes over, up to an hour late.
+        once = {"claims": SQLiteClaims("claims.db"), "lease": 60, "catch_up": 3600}
+        schedule_report(app.state.jobs, http, os.environ["REPORT_URL"], **once)
         yield
 
 
 app = FastAPI(lifespan=lifespan)
 
 
-@app.get("/rates")
-async def get_rates() -> dict[str, object]:
-    return {"rates": rates, "refreshes": app.state.refresher.runs}
+@app.get("/jobs")
+async def get_jobs() -> list[dict[str, Any]]:
+    return jobs_page(app.state.jobs)
 
 
-if __name__ == "__main__":
-    from fastapi.testclient import TestClient
-
-    with TestClient(app) as client:
-        print(client.get("/rates").json())
+@app.get("/metrics")
+def get_metrics() -> Response:
+    return Response(metrics_page(), media_type=CONTENT_TYPE_LATEST)

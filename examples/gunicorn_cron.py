@@ -1,37 +1,56 @@
-"""Every worker holds the job, and each slot runs once.
+"""A WSGI service that sends one report each night, however many workers it has.
 
-    gunicorn --workers 4 gunicorn_cron:app
+    export REPORT_URL=<where to post it> PROMETHEUS_MULTIPROC_DIR=$(mktemp -d)
+    gunicorn --config python:gunicorn_hooks --workers 4 gunicorn_cron:app
 
-`survive_fork` makes it work with --preload too.
+Importing it schedules nothing, since with --preload the master imports it too. The hooks start the
+jobs in each worker. It serves /jobs and /metrics. Keep both away from the public.
 """
 
+import json
 import os
 from collections.abc import Callable
+from typing import Any
+
+import httpx
+from prometheus_client import CONTENT_TYPE_LATEST
+from service_parts import REPORT_AT, RETRY, idempotency_key, jobs_page, metrics_page
 
 import tickwell
 from tickwell.claims import SQLiteClaims
 
-claims = SQLiteClaims("claims.db")
+jobs = tickwell.Scope("jobs")
 
 
-def report() -> None:
-    run = tickwell.current_run()
-    assert run is not None
-    print(f"report for {run.slot} by process {os.getpid()}", flush=True)
+def send_report(url: str) -> None:
+    # A thread cannot be killed, so the call has a time limit of its own.
+    httpx.post(url, json={"orders": 42}, headers=idempotency_key(), timeout=60).raise_for_status()
 
 
-tickwell.shared().schedule_cron(
-    os.environ.get("REPORT_AT", "30 2 * * *"),
-    report,
-    tz="Europe/Berlin",
-    name="report",
-    claims=claims,
-    catch_up=3600,
-    run_on=tickwell.blocking(),
-    survive_fork=True,
-)
+def start_jobs() -> tickwell.PeriodicFuture:
+    tickwell.prometheus.instrument(tickwell.shared())
+    return jobs.schedule_cron(
+        REPORT_AT,
+        send_report,
+        os.environ["REPORT_URL"],
+        tz="Europe/Berlin",
+        name="report",
+        run_on=tickwell.blocking(),
+        timeout=600,
+        retry=RETRY,
+        # One worker wins each night. If it dies, another takes over, up to an hour late.
+        claims=SQLiteClaims("claims.db"),
+        lease=60,
+        catch_up=3600,
+    )
 
 
-def app(environ: dict[str, object], start_response: Callable[..., object]) -> list[bytes]:
-    start_response("200 OK", [("Content-Type", "text/plain")])
-    return [f"last report: {claims.last('report')}\n".encode()]
+def app(environ: dict[str, Any], start_response: Callable[..., object]) -> list[bytes]:
+    if environ["PATH_INFO"] == "/jobs":
+        start_response("200 OK", [("Content-Type", "application/json")])
+        return [json.dumps(jobs_page(jobs)).encode()]
+    if environ["PATH_INFO"] == "/metrics":
+        start_response("200 OK", [("Content-Type", CONTENT_TYPE_LATEST)])
+        return [metrics_page()]
+    start_response("404 Not Found", [("Content-Type", "text/plain")])
+    return [b"Try /jobs or /metrics.\n"]

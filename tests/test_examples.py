@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import free_port, posix_only, run_script
+from support import run_script
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,7 +26,6 @@ BLOCKS = {
     [
         ("selector_loop", "echoed: one\nechoed: two\nthe server hung up on an idle client\n"),
         ("rpc_client", "add: 5\nunknown: timed out after 2 s\n"),
-        ("fastapi_lifespan", "{'rates': {'EUR': 1.08}, 'refreshes': 1}\n"),
         ("dask_fan_out", "one shard: 499500\ntotal: 31996000\ntotal: 31996000\n"),
     ],
     ids=lambda value: value if "\n" not in value else "",
@@ -34,22 +33,6 @@ BLOCKS = {
 def test_example(name, output, tmp_path):
     command = [sys.executable, ROOT / "examples" / f"{name}.py"]
     assert subprocess.check_output(command, text=True, cwd=tmp_path) == output
-
-
-@posix_only
-@pytest.mark.parametrize("flags", [[], ["--preload"]])
-def test_four_gunicorn_workers_run_each_slot_once(tmp_path, flags):
-    command = [sys.executable, "-m", "gunicorn", "--workers", "4", *flags, "gunicorn_cron:app"]
-    command += ["--bind", f"127.0.0.1:{free_port()}", "--pythonpath", ROOT / "examples"]
-    env = os.environ | {"REPORT_AT": "* * * * * *", "HOME": str(tmp_path)}
-    with subprocess.Popen(
-        command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            slots = [server.stdout.readline().partition(" by ")[0] for _ in range(5)]
-        finally:
-            server.terminate()
-    assert len(set(slots)) == 5 and all(slot.startswith("report for") for slot in slots)
 
 
 @pytest.fixture

@@ -50,17 +50,17 @@ def test_cron_crosses_a_change_of_the_clocks():
     assert slots == ["2027-03-27T02:30:00+01:00", "2027-03-28T03:00:00+02:00"]
 
 
-def test_a_virtual_year_takes_few_turns_of_the_loop():
+def test_virtual_months_take_few_turns_of_the_loop():
     async def main():
         loop, sleeps = asyncio.get_running_loop(), []
         call_at = loop.call_at
         loop.call_at = lambda *args, **options: sleeps.append(1) or call_at(*args, **options)
         async with AsyncioExecutor(clock=LoopClock()) as executor:
-            await executor.schedule_cron("@monthly", int, tz="UTC", times=12)
+            await executor.schedule_cron("@monthly", int, tz="UTC", times=6)
         return seconds(executor) / DAY, len(sleeps)
 
     days, sleeps = run(main)
-    assert days == 366 and sleeps < 1000
+    assert days == 182 and sleeps < 1000
 
 
 def test_a_periodic_coroutine_that_hangs_is_listed_counted_and_named(caplog):

@@ -17,6 +17,7 @@ from support import PATIENCE, Payload, fail, running, stuck, until
 
 import tickwell
 from tickwell import Retry
+from tickwell.claims import SQLiteClaims
 
 THREADS = ["workers", "blocking", "thread pool"]
 PLACES = [*THREADS, "process pool", pytest.param("dask", marks=pytest.mark.one_form)]
@@ -191,6 +192,22 @@ def test_a_coroutine_that_answers_cancel_with_an_error_is_not_tried_again(placed
     job = placed.schedule(0, work, retry=Retry(OSError, first=0))
     assert began.acquire(timeout=PATIENCE) and not job.cancel()
     assert type(job.exception(PATIENCE)) is OSError and not began.acquire(blocking=False)
+
+
+def test_a_leased_run_that_is_cancelled_in_a_later_try_is_left_for_another_process(tmp_path):
+    claims, hanging = SQLiteClaims(tmp_path / "claims.db"), threading.Event()
+
+    async def work():
+        if tickwell.current_run().attempt == 1:
+            raise OSError
+        hanging.set()
+        await asyncio.sleep(3600)
+
+    once = {"name": "n", "claims": claims, "lease": 60, "catch_up": 86_400}
+    with running("asyncio") as executor:
+        executor.schedule_cron("@hourly", work, tz="UTC", retry=Retry(OSError, first=0), **once)
+        assert hanging.wait(PATIENCE)
+    assert claims.last("n")[1] is None
 
 
 @on_each(["thread", *THREADS, "asyncio"])

@@ -247,6 +247,25 @@ class TestRetry:
         tolerant.schedule(0, job, retry=Retry(OSError, attempts=2)).exception()
         assert seen == ["caller"] * 2
 
+    def test_a_claim_sees_the_last_outcome(self, tolerant, store):
+        """A nightly job whose every try fails must not be recorded as a success."""
+        finished = []
+
+        class Claims:
+            claim, last = staticmethod(store.claim), staticmethod(store.last)
+
+            def finish(self, name, slot, ok):
+                finished.append(ok)
+                store.finish(name, slot, ok)
+
+        flaky = Flaky(tolerant, *[OSError()] * 4)
+        retry = Retry(OSError, attempts=3, wait=lambda *_: 120)
+        tolerant.schedule_cron("@daily", flaky, tz="UTC", name="n", claims=Claims(), retry=retry)
+        tolerant.advance(timedelta(days=1, hours=1))
+        assert store.last("n") == (datetime(2000, 1, 2, tzinfo=UTC), False)
+        tolerant.advance(timedelta(days=1))
+        assert finished == [False, True] and len(flaky.tries) == 5
+
     def test_on_a_subclass_with_its_own_loop(self):
         executor = Polling(clock := Clock())
         job = executor.schedule(0, Flaky(executor, OSError()), retry=Retry(OSError), timeout=1)
@@ -382,6 +401,7 @@ class TestStatus:
         # A cron job makes one late run, for the latest slot that it missed.
         assert counts == list(range(2 - cron, 15 - cron))
         assert len(caplog.messages) == 3 and all("'poll'" in text for text in caplog.messages)
+        assert ("give it a timeout=" in caplog.text) == (timeout is None)
         call.set_result(None)
         assert job.skipped == counts[-1]
         job.cancel()

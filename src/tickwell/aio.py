@@ -30,13 +30,6 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
-def _is_loop_clock(clock: Clock) -> bool:
-    """Its wall clock never steps, and looking for a step would make a virtual year slow."""
-    from tickwell.testing import LoopClock
-
-    return type(clock) is LoopClock
-
-
 @public("tickwell.aio")
 class AsyncioExecutor(BaseExecutor):
     """Runs jobs on `loop`, by default the running one. `async def` jobs become tasks.
@@ -66,7 +59,7 @@ class AsyncioExecutor(BaseExecutor):
             self._name = checked_name(name)
         self._asyncio_loop = loop
         options = LoopOptions(error_handler, max_pending, slow_job)
-        driver = AsyncioDriver(loop, clock is None or not _is_loop_clock(clock))
+        driver = AsyncioDriver(loop, vars(type(clock)).get("_wall_can_step", True))
         super().__init__(clock, driver, None, options)
 
     def _join(self) -> None:

@@ -43,7 +43,8 @@ def new_token() -> str:
 
 def is_shipped(store: object, method: str) -> bool:
     """Whether `method` is a shipped store's. One that a user has replaced must not be bypassed."""
-    return getattr(getattr(store, method), "__func__", None) is _SHIPPED[method]
+    function = getattr(getattr(store, method), "__func__", None)
+    return function is _SHIPPED[method] and hasattr(store, "_apply")  # A wrapper may borrow it.
 
 
 class Store(ABC):

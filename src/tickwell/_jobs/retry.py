@@ -75,6 +75,17 @@ class Retry:
         self._randomize = randomize
         self._wait = wait
 
+    def _next_wait_ns(
+        self, error: BaseException, attempt: int, random: Random | None
+    ) -> int | None:
+        """None if `error` is not worth another try. The user's predicate or `wait` may raise."""
+        try:
+            return self._wait_ns(error, attempt, random) if matches(self._on, error) else None
+        except BaseException as broken:
+            if broken is not error:
+                broken.__context__ = broken.__context__ or error
+            raise
+
     def _wait_ns(self, error: BaseException, attempt: int, random: Random | None) -> int:
         """How long to wait after try number `attempt`. The user's `wait` may raise."""
         if self._wait is not None and (given := self._wait(error, attempt)) is not None:

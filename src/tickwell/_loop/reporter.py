@@ -188,8 +188,8 @@ class Reporter:
                 job.schedule,
                 age / 1e9,
                 "if it can hang, give it a timeout="
-                if job._runs == runs
-                else "it has timed out but cannot be killed, so give its own calls a time limit",
+                if getattr(job._owner.placement, "timeout_ns", NEVER) == NEVER
+                else "if it has hung, timeout= cannot kill it, so limit the calls that it makes",
             )
         self._look_at(job, runs, MINUTE)
 

@@ -23,7 +23,7 @@ from tickwell._futures.owner import Owner
 from tickwell._futures.promise import Promise, new_promise
 from tickwell._futures.run import Run
 from tickwell._jobs.placement import Placement, RunInFlight, end_again
-from tickwell._jobs.retry import Retry, matches
+from tickwell._jobs.retry import Retry
 from tickwell._jobs.task import Subtask, Task, TaskFuture, begin, copy_call, new_task, release
 from tickwell._jobs.timer import Timer
 from tickwell._util import native
@@ -189,6 +189,7 @@ class SupervisedRun(RunInFlight):
         self._last_error: BaseException | None = None
         self._backoff: Timer | None = None
         self._stopping = False  # Whether its coroutine has been asked to stop.
+        self._aborted = False
         self._fault: BaseException | None = None
         self.next_try: Try | None = self._new_try(1)
 
@@ -235,8 +236,8 @@ class SupervisedRun(RunInFlight):
         retry, wait_ns = self.options.retry, None
         if error is not None and retry is not None and ended.attempt < retry._attempts:
             context = Context() if self.job._context is None else self.job._context.copy()
-            question = (retry, error, ended.attempt, self._loop.random)
-            wait_ns = native.call(context, _next_wait, question, broken)
+            question = (error, ended.attempt, self._loop.random)
+            wait_ns = native.call(context, retry._next_wait_ns, question, broken)
         deadline = NEVER if wait_ns is None else later(self._loop.now(), wait_ns)
         if deadline == NEVER or self._must_end():
             self.end(value, error if broken[0] is None else broken[0])
@@ -304,7 +305,8 @@ class SupervisedRun(RunInFlight):
 
     @_step
     def abort(self) -> None:
-        """Its try was cancelled while it ran."""
+        """Its try was cancelled while it ran, so the run has no outcome for its claim."""
+        self._aborted = True
         self.end(None, self._last_error, CLOSED if self._gave_up() else CANCELLED)
 
     def fail(self, fault: BaseException) -> None:
@@ -339,7 +341,8 @@ class SupervisedRun(RunInFlight):
         """End the run now. Its claim and its job are let go once its function has returned."""
         self._stop_trying()
         failure = self.job._failure(error)
-        ok = None if cancelled_as is not None and error is None else failure is None
+        abandoned = self._aborted or (cancelled_as is not None and error is None)
+        ok = None if abandoned else failure is None
         report = partial(self._report, value, error, cancelled_as)
         if self.returned is None or self.returned.done():
             self._finish_claim(ok, partial(report, True))
@@ -390,12 +393,3 @@ class SupervisedRun(RunInFlight):
         if self.job._owner.scope is not None:
             self.job._owner.scope.discard(self)
         self._loop.remove_run(self)
-
-
-def _next_wait(retry: Retry, error: BaseException, attempt: int, random: Any) -> int | None:
-    try:
-        return retry._wait_ns(error, attempt, random) if matches(retry._on, error) else None
-    except BaseException as broken:
-        if broken is not error:
-            broken.__context__ = broken.__context__ or error
-        raise
