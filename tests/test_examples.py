@@ -1,5 +1,6 @@
 """The examples, and every block of Python in the README and the docs."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -31,6 +32,8 @@ BLOCKS = {
     ids=lambda value: value if "\n" not in value else "",
 )
 def test_example(name, output, tmp_path):
+    if "dask" in name:
+        pytest.importorskip("distributed")
     command = [sys.executable, ROOT / "examples" / f"{name}.py"]
     assert subprocess.check_output(command, text=True, cwd=tmp_path) == output
 
@@ -49,6 +52,9 @@ def display():
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_block_in_the_docs_prints_what_it_says(name, tmp_path, request):
     block = BLOCKS[name]
+    for package in re.findall(r"^(?:import|from) (\w+)", block, re.M):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
     env = os.environ | (request.getfixturevalue("display") if "tkinter" in block else {})
     printed = run_script(block, cwd=tmp_path, env=env).stdout.splitlines()
     remaining = iter(printed)

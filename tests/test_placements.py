@@ -8,12 +8,14 @@ import concurrent.futures as cf
 import contextlib
 import gc
 import multiprocessing
+import random
 import threading
 import time
 import weakref
+from collections import Counter
 
 import pytest
-from support import PATIENCE, Payload, fail, running, stuck, until
+from support import PATIENCE, Payload, fail, run_script, running, stuck, until
 
 import tickwell
 from tickwell import Retry
@@ -226,6 +228,62 @@ def test_the_frames_of_failed_tries_go_without_the_cycle_collector(placed, failu
         until(lambda: [ref() for ref in held] == [None] * 3)
     finally:
         gc.enable()
+
+
+def test_shutdown_lets_a_one_shot_finish_its_tries(threaded, tmp_path):
+    job = threaded.schedule(0.01, fail_twice, tmp_path / "log", retry=Retry(OSError, first=0.01))
+    threaded.shutdown()
+    assert job.result(0) == "third"
+
+
+def test_exit_ends_a_run_between_tries_and_asks_a_function_to_stop():
+    result = run_script("""
+        import threading, tickwell
+        from support import fail, until
+
+        def work():
+            ready.release()
+            until(lambda: tickwell.current_run().stop_requested)
+            print("stopped")
+
+        ready, executor = threading.Semaphore(0), tickwell.ScheduledExecutor(workers=2)
+        retry = tickwell.Retry(OSError, wait=lambda *_: ready.release() or 3600)
+        executor.schedule(0, fail, OSError("the last"), retry=retry)
+        executor.schedule(0, work)
+        ready.acquire(), ready.acquire()
+    """)
+    assert result.stdout == "stopped\n" and result.stderr.count("OSError: the last") == 1
+    assert "exiting without" not in result.stderr
+
+
+@on_each(THREADS)
+@pytest.mark.parametrize("rounds", [300, pytest.param(30_000, marks=pytest.mark.stress)])
+def test_cancels_race_with_timeouts_and_tries(placed, eager_switching, caplog, rounds):
+    draw, observed, overlaps, futures = random.Random(0), [], [], []
+    placed.add_observer(observed.append)
+
+    def work(alone, pause):
+        if not alone.acquire(blocking=False):
+            overlaps.append(alone)
+            return
+        time.sleep(pause)
+        alone.release()
+        raise OSError
+
+    options = {"timeout": 2e-4, "retry": Retry(OSError, attempts=3, first=1e-4)}
+    for _ in range(rounds):
+        schedule = draw.choice([placed.schedule, placed.schedule_with_fixed_delay])
+        futures.append(schedule(1e-5, work, threading.Lock(), draw.random() * 3e-4, **options))
+        if isinstance(futures[-1], tickwell.PeriodicFuture) and draw.random() < 0.3:
+            futures[-1].run_now()
+        time.sleep(draw.random() * 5e-4)
+        futures[max(len(futures) - 4, 0)].cancel()
+    placed.shutdown()
+    assert overlaps == [] and caplog.messages == [] and placed.stats().pending == 0
+    reports = Counter(run.future for run in observed)
+    for job in futures:
+        periodic = isinstance(job, tickwell.PeriodicFuture)
+        assert job.done() and reports[job] == (job.runs if periodic else not job.cancelled())
 
 
 def test_the_time_limit_runs_from_a_hand_over_but_not_from_the_wait_for_our_own_worker():
