@@ -65,10 +65,10 @@ def is_ctrl_c(error: BaseException | None) -> bool:
     return isinstance(error, KeyboardInterrupt) and threading.get_ident() == main
 
 
-def quote(value: object, show: Callable[[object], str] = repr) -> str:
-    """A short text for a message, whatever a user passed."""
+def quote(value: object) -> str:
+    """A short `repr` for a message, whatever a user passed."""
     try:
-        text = show(value)
+        text = repr(value)
     except BaseException as error:
         if is_ctrl_c(error):
             raise
