@@ -84,7 +84,7 @@ def retry(  # type: ignore[misc]  # mypy cannot see that `*args: Any` takes any 
 
 
 if not TYPE_CHECKING:
-    retry = native.wrap_method(retry, explain_call)
+    retry = native.wrap_method(retry, explain_call, object)
 
 
 class _Tries:

@@ -158,6 +158,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *method, *explain;
+    PyTypeObject *self_type; /* Cython would read the C fields of any `self`. It may be NULL. */
 } tw_Method;
 
 static inline PyObject *tw_method_call(
@@ -165,6 +166,13 @@ static inline PyObject *tw_method_call(
 ) {
     tw_Method *wrapper = (tw_Method *)self;
     PyObject *kind, *error, *traceback;
+    PyTypeObject *needed = wrapper->self_type;
+    if (needed && PyVectorcall_NARGS(count) && !PyObject_TypeCheck(args[0], needed)) {
+        return PyErr_Format(
+            PyExc_TypeError, "this method does not apply to a %.100s: call it on its own object",
+            Py_TYPE(args[0])->tp_name
+        );
+    }
     PyObject *result = PyVectorcall_Function(wrapper->method)(wrapper->method, args, count, keywords);
     if (result || !PyErr_ExceptionMatches(PyExc_TypeError)) return result;
     PyErr_Fetch(&kind, &error, &traceback);
@@ -189,10 +197,14 @@ static inline PyObject *tw_method_bind(PyObject *self, PyObject *instance, PyObj
 
 static inline PyObject *tw_method_field(PyObject *self, PyObject *name) {
     if (PyUnicode_CompareWithASCIIString(name, "__class__") == 0) return Py_NewRef(&PyFunction_Type);
+    if (PyUnicode_CompareWithASCIIString(name, "__get__") == 0 ||
+        PyUnicode_CompareWithASCIIString(name, "__call__") == 0) {
+        return PyObject_GenericGetAttr(self, name); /* Those of the method would go round us. */
+    }
     return PyObject_GetAttr(((tw_Method *)self)->method, name);
 }
 
-static inline PyObject *tw_wrap_method(PyObject *method, PyObject *explain) {
+static inline PyObject *tw_wrap_method(PyObject *method, PyObject *explain, PyObject *home) {
     static PyTypeObject type = {
         PyVarObject_HEAD_INIT(NULL, 0)
         .tp_name = "tickwell.method",
@@ -209,6 +221,8 @@ static inline PyObject *tw_wrap_method(PyObject *method, PyObject *explain) {
         wrapper->vectorcall = tw_method_call;
         wrapper->method = Py_NewRef(method);
         wrapper->explain = Py_NewRef(explain);
+        int has_fields = !PyType_HasFeature((PyTypeObject *)home, Py_TPFLAGS_HEAPTYPE);
+        wrapper->self_type = has_fields ? (PyTypeObject *)home : NULL;
     }
     return (PyObject *)wrapper;
 }

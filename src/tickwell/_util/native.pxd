@@ -14,7 +14,7 @@ cdef extern from "native.h":
     object capture_context "tw_capture_context" ()
     object qualname "tw_qualname" (object fn)
     object call "tw_call" (object context, object fn, tuple args, list raised)
-    object wrap_method "tw_wrap_method" (object method, object explain)
+    object wrap_method "tw_wrap_method" (object method, object explain, object home)
     void prefetch "tw_prefetch" (list things, Py_ssize_t start, Py_ssize_t count)
     void hide "tw_hide" (object thing)
     void unhide "tw_unhide" (object thing)

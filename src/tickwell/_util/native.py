@@ -47,8 +47,11 @@ def _call(context: contextvars.Context, fn: Any, args: Any, out: list[Any]) -> I
     yield out.pop()
 
 
-def wrap_method(method: Any, explain: Callable[[Any, int, Any], None]) -> Any:
-    """A plain function that calls `method`, and lets `explain` replace a TypeError."""
+def wrap_method(method: Any, explain: Callable[[Any, int, Any], None], home: type) -> Any:
+    """A plain function that calls `method`, and lets `explain` replace a TypeError.
+
+    Compiled, it also checks that `self` has the C fields of `home`, the class that defines it.
+    """
 
     @wraps(method)
     def wrapper(*args: Any, **keywords: Any) -> Any:

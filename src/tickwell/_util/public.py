@@ -16,10 +16,10 @@ def public(module: str = "tickwell") -> Callable[[C], C]:
         cls.__module__ = module
         methods: dict[str, Any] = {}
         for base in reversed(cls.__mro__):
-            methods.update(vars(base))
-        for name, method in methods.items():
+            methods.update({name: (method, base) for name, method in vars(base).items()})
+        for name, (method, home) in methods.items():
             if (name[0] != "_" or name == "__init__") and _needs_wrapper(method):
-                setattr(cls, name, native.wrap_method(method, explain_call))
+                setattr(cls, name, native.wrap_method(method, explain_call, home))
         return cls
 
     return publish
