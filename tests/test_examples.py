@@ -49,6 +49,15 @@ def display():
         server.terminate()
 
 
+# For a block that waits to be stopped. The signal is ignored until the block has its own handler.
+KEEP_SENDING_SIGTERM = """
+import signal, tickwell
+signal.signal(signal.SIGTERM, lambda *_: None)
+sender = tickwell.ScheduledExecutor()
+sender.schedule_with_fixed_delay(0.05, signal.raise_signal, signal.SIGTERM)
+"""
+
+
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_block_in_the_docs_prints_what_it_says(name, tmp_path, request):
     block = BLOCKS[name]
@@ -56,6 +65,8 @@ def test_a_block_in_the_docs_prints_what_it_says(name, tmp_path, request):
         if not importlib.util.find_spec(package):
             pytest.skip(f"{package} is not installed")
     env = os.environ | (request.getfixturevalue("display") if "tkinter" in block else {})
+    if "wait_for_signal()" in block and "raise_signal" not in block:
+        block = KEEP_SENDING_SIGTERM + block
     printed = run_script(block, cwd=tmp_path, env=env).stdout.splitlines()
     remaining = iter(printed)
     assert all(line in remaining for line in re.findall(r"# prints: (.*)", block)), printed
