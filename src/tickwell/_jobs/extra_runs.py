@@ -56,7 +56,7 @@ class ExtraRun(Subtask, TaskFuture[Any]):
         job._extras.ended_at, job._active = job._runs, not returned
         TaskFuture._record(self, value, self._failure(error), now, returned)
 
-    def _release(self, now: int) -> None:
+    def _let_go(self) -> None:
         extras = self.periodic._extras
         if extras.current is self:
             try:

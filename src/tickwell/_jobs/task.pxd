@@ -29,7 +29,7 @@ cdef class Task(FutureState):
 cdef class Subtask(Task):
     cpdef bint _reserve(self) except -1
     cpdef bint _begin(self, int64_t word, int64_t now) except -1
-    cpdef int _release(self, int64_t now) except -1
+    cdef int _release(self, int64_t now) except -1
     cdef int _succeed(self, value, int64_t started, int64_t now) except -1
 
 @cython.locals(task=Task)

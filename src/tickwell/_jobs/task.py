@@ -225,6 +225,9 @@ class Subtask(Task):
         return native.swap(self, word, RUNNING)
 
     def _release(self, now: int) -> None:
+        self._let_go()  # Compiled, an override of this method would have to return a number.
+
+    def _let_go(self) -> None:
         pass
 
     def _succeed(self, value: Any, started: int, now: int) -> None:

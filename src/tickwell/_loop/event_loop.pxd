@@ -15,6 +15,7 @@ cdef int64_t TIMER, UNSEEN, WITHDRAWN
 cdef dict running_on
 
 cdef class EventLoop(BaseLoop):
+    cdef object __weakref__
     cdef public int64_t wake_at, sleeps, woken_from
     cdef public bint started, wake_when_idle
     cdef readonly bint passing, has_served

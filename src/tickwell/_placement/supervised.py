@@ -147,15 +147,15 @@ class Try(Subtask, TaskFuture[None]):
         if self._swap(RUNNING, FAILED if late else SUCCEEDED):
             self.run.try_ended(self, value, error, True)
         else:
-            self._release(0)
+            self._let_go()
 
     def _abort(self, state: int = CANCELLED) -> None:
         won = self._swap(RUNNING, SUCCEEDED)
-        self._release(0)
+        self._let_go()
         if won:
             self.run.abort()
 
-    def _release(self, now: int) -> None:
+    def _let_go(self) -> None:
         if self.cancelled() or self._load() > RUNNING:  # It never began.
             return
         if self.alarm is not None:
@@ -230,7 +230,7 @@ class SupervisedRun(RunInFlight):
     @_step
     def try_ended(self, ended: Try, value: Any, error: Any, returned: bool) -> None:
         if returned:
-            ended._release(0)
+            ended._let_go()
         ended._forget_callbacks()
         self._last_try, broken = ended, [None]
         retry, wait_ns = self.options.retry, None
