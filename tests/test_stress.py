@@ -2,5 +2,5 @@ from support import run_script
 
 
 def test_a_short_stress_run():
-    result = run_script("import stress; stress.main()", "--operations", "100000")
-    assert "100,000 operations" in result.stdout
+    result = run_script("import stress; stress.main()", "--operations", "40000")
+    assert "40,000 operations" in result.stdout

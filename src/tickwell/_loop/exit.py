@@ -105,6 +105,10 @@ class ExitHandler:
             job for job in jobs if job._flags & PERIODIC and job._survive_fork and not job.done()
         )
         running: list[Any] = running_tasks(loop)
+        placement = loop.owner.placement
+        for runner in [loop.runner, *([] if placement is None else placement.runners())]:
+            if runner.held is not None and not runner.held.done():
+                running.append(runner.held)  # As it ends, it leaves `jobs` before it is done.
         for run, job in list(loop.in_flight.items()):
             if job._owner.scope is not None:
                 job._owner.scope.members.pop(run, None)
@@ -118,8 +122,8 @@ class ExitHandler:
             if thread != threading.get_ident() or running_on[thread] is loop.runner:
                 del running_on[thread]  # If a job forked, this thread is no longer in our pass.
         loop.shutdown.reset()
-        if loop.owner.placement is not None:
-            loop.owner.placement.after_fork()
+        if placement is not None:
+            placement.after_fork()
         loop.driver.after_fork(loop)
 
     def after_fork_hooks(self) -> None:
