@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -15,8 +15,14 @@ _APPLICATION_ID = 0x7469636B  # "tick"
 _NOW = "SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
 
 
+class _File:
+    def __init__(self) -> None:
+        self.in_use = threading.RLock()  # It is held while the file is open.
+        self.turn = threading.RLock()  # If every thread polled a busy file, none would get it.
+
+
 class _FileLocks:
-    """A lock for each file in use, held while it is open, and by a fork.
+    """The locks of each file in use. A fork waits until no file is open.
 
     SQLite keeps its own locks in process memory, and a child must not inherit one that is held.
     """
@@ -26,18 +32,18 @@ class _FileLocks:
 
     def reset(self) -> None:
         self._guard = threading.RLock()
-        self._locks: WeakValueDictionary[Path, threading.RLock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[Path, _File] = WeakValueDictionary()
         self._held: list[ExitStack] = []
 
-    def get(self, path: Path) -> "threading.RLock":
+    def get(self, path: Path) -> _File:
         with self._guard:
-            return self._locks.setdefault(path, threading.RLock())
+            return self._locks.setdefault(path, _File())
 
     def acquire_all(self) -> None:
         with ExitStack() as stack:
             stack.enter_context(self._guard)
-            for lock in list(self._locks.values()):
-                stack.enter_context(lock)
+            for file in list(self._locks.values()):
+                stack.enter_context(file.in_use)
             self._held.append(stack.pop_all())
 
     def release_all(self) -> None:
@@ -69,10 +75,19 @@ class SQLiteClaims(Store):
             raise ValueError(f"there is no folder {self._path.parent}: make it first")
 
     def _apply(self, name: bytes, rule: Rule[T]) -> T:
-        give_up, wait = time.monotonic() + TIMEOUT_S, 0.001
+        give_up, file = time.monotonic() + TIMEOUT_S, _locks.get(self._path)
+        try:
+            file.turn.acquire(timeout=TIMEOUT_S)  # If the turn never comes, there is still one try.
+            return self._poll(file, name, rule, give_up)
+        finally:
+            with suppress(RuntimeError):
+                file.turn.release()
+
+    def _poll(self, file: _File, name: bytes, rule: Rule[T], give_up: float) -> T:
+        wait = 0.001
         while True:
             try:
-                with _locks.get(self._path), closing(self._connect()) as db:
+                with file.in_use, closing(self._connect()) as db:
                     return self._transact(db, name, rule)
             except sqlite3.Error as error:
                 busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
@@ -80,7 +95,7 @@ class SQLiteClaims(Store):
                     error.add_note(f"in the claims store {self._path}")
                     raise
             time.sleep(wait)  # A wait inside SQLite would hold up a fork.
-            wait = min(wait * 2, 0.05)
+            wait = min(wait * 2, 0.02)
 
     def _connect(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=0, isolation_level=None)
@@ -100,7 +115,7 @@ class SQLiteClaims(Store):
             if row is not None and row != before:
                 values = "CAST(? AS TEXT)" + ", ?" * len(row)
                 db.execute(f"REPLACE INTO {table} VALUES ({values})", (name, *row))
-        db.execute("PRAGMA busy_timeout = 20")  # The commit waits for readers, who are brief.
+        db.execute("PRAGMA busy_timeout = 200")  # The commit waits for readers, who are brief.
         db.execute("COMMIT")
         return answer
 
