@@ -110,12 +110,12 @@ def test_close_and_exit(green):
 
 
 @posix_only
-@pytest.mark.parametrize("run_on", ["None", "tickwell.blocking()"])
-def test_fork(green, run_on):
-    printed = green(f"""
-        scope, owner, sent = tickwell.Scope("library", run_on={run_on}), [os.getpid()], []
+def test_fork(green):
+    printed = green("""
+        scope, owner, sent = tickwell.Scope("library"), [os.getpid()], []
         flush = lambda: sent.append(owner[0] == os.getpid())
-        survivor = scope.schedule_at_fixed_rate(0.001, flush, survive_fork=True)
+        for run_on in (None, tickwell.blocking()):
+            survivor = scope.schedule_at_fixed_rate(0.001, flush, survive_fork=True, run_on=run_on)
         dropped = scope.schedule_at_fixed_rate(0.001, int)
         os.register_at_fork(after_in_child=lambda: (time.sleep(0.01), owner.insert(0, os.getpid())))
         for _ in range(3):
@@ -129,6 +129,17 @@ def test_fork(green, run_on):
             assert os.waitpid(child, 0)[1] == 0
     """)
     assert printed == ["True"] * 3
+
+
+def test_a_first_job_from_another_real_thread_is_warned_of():
+    pytest.importorskip("gevent")
+    result = run_script(f"""
+        {PATCH}
+        import gevent, os, tickwell
+        gevent.get_hub().threadpool.apply(tickwell.shared().schedule, (60, int))
+        os._exit(0)
+    """)
+    assert "tickwell-shared is starting as a greenlet outside the main thread" in result.stderr
 
 
 APP = """
@@ -153,13 +164,23 @@ APP = """
 
 
 @posix_only
-@pytest.mark.parametrize("preload", [False, True])
-@pytest.mark.parametrize("worker", ["sync", "gevent"])
-def test_in_gunicorn_each_process_sends_its_own_items_once(tmp_path, worker, preload):
+@pytest.mark.parametrize(
+    ("worker", "preload", "patch"),
+    [
+        ("sync", False, ""),
+        ("sync", True, ""),
+        ("gevent", False, ""),
+        ("gevent", True, ""),
+        pytest.param("gevent", True, PATCH, id="gevent-True-patched"),
+    ],
+)
+def test_in_gunicorn_each_process_sends_its_own_items_once(tmp_path, worker, preload, patch):
     pytest.importorskip("gunicorn")
-    pytest.importorskip("gevent" if worker == "gevent" else "os")
-    patch = PATCH if worker == "gevent" and preload else ""  # The master does not patch itself.
+    if worker == "gevent":
+        pytest.importorskip("gevent")
     (tmp_path / "site_app.py").write_text(textwrap.dedent(APP.format(patch=patch)))
+    ready = "def post_worker_init(worker): open(f'ready-{worker.pid}', 'w').close()"
+    (tmp_path / "gunicorn.conf.py").write_text(ready)
     sent = tmp_path / "sent"
     sent.touch()
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -180,6 +201,7 @@ def test_in_gunicorn_each_process_sends_its_own_items_once(tmp_path, worker, pre
             text=True,
         )
     try:
+        until(lambda: len(list(tmp_path.glob("ready-*"))) == 2)  # Until then they miss SIGTERM.
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         served = [direct.open(url, timeout=PATIENCE).read().decode() for _ in range(6)]
         until(lambda: sent.read_text().count("period") == 6)

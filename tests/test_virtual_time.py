@@ -1,10 +1,13 @@
 """`virtual_time`, in which a library's users test it."""
 
+import os
+import re
 import threading
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
-from support import PATIENCE, SECOND, nothing, on_thread
+from support import PATIENCE, SECOND, nothing, on_thread, run_script
 
 import tickwell
 from tickwell.testing import VirtualExecutor, virtual_time
@@ -90,3 +93,13 @@ def test_a_bad_start_changes_nothing():
     with pytest.raises(ValueError, match="naive"), virtual_time(datetime(2030, 1, 1)):
         pass
     assert not isinstance(tickwell.shared(), VirtualExecutor)
+
+
+@pytest.mark.one_form
+def test_the_fixture_in_the_manual(tmp_path):
+    pytest.importorskip("time_machine")
+    page = (Path(__file__).parent.parent / "docs" / "libraries.md").read_text("utf-8")
+    (block,) = [b for b in re.findall(r"```python\n(.*?)```", page, re.S) if "@pytest.fixture" in b]
+    (tmp_path / "test_manual.py").write_text(block)
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert "1 passed" in run_script("import pytest; pytest.main()", cwd=tmp_path, env=env).stdout

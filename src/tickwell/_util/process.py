@@ -9,11 +9,13 @@ import os
 import sys
 import threading
 import weakref
+from importlib import import_module
 from importlib.machinery import BuiltinImporter, ModuleSpec
 
 TYPE_CHECKING = False  # Importing `typing` would take longer than the rest put together.
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any
 
     from tickwell._loop.exit import ExitHandler
@@ -102,9 +104,27 @@ def _after_fork() -> None:
 def _after_late_hook() -> None:
     global _late_hooks_left
     _late_hooks_left -= 1
-    if _late_hooks_left <= 0:  # A hook cannot be unregistered, so those of earlier forks run too.
-        for handler in _alive():
-            handler.after_fork_hooks()
+    if _late_hooks_left > 0:  # A hook cannot be unregistered, so those of earlier forks run too.
+        return
+    if not _will_be_patched(sys._getframe().f_back):
+        _resume()
+        return
+    events: Any = import_module("gevent.events")
+    patched = events.GeventDidPatchAllEvent
+    events.subscribers.append(lambda event: _resume() if isinstance(event, patched) else None)
+
+
+def _will_be_patched(forker: FrameType | None) -> bool:
+    """gunicorn's gevent worker patches just after its fork, which would strand a real thread."""
+    if forker is None or forker.f_globals.get("__name__") != "gunicorn.arbiter":
+        return False
+    classes = type(forker.f_locals.get("worker")).__mro__
+    return any(cls.__module__ == "gunicorn.workers.ggevent" for cls in classes)
+
+
+def _resume() -> None:
+    for handler in _alive():
+        handler.after_fork_hooks()
 
 
 def arrange_exit_in_child(_: object = None) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from types import BuiltinFunctionType, FrameType
 from typing import Any
 
-from tickwell._util.errors import ShutdownError
+from tickwell._util.errors import ShutdownError, log
 from tickwell._util.process import DAEMONS_ALLOWED, arrange_exit_in_child, has_exited
 
 # On Windows a lock wait is deaf to Ctrl-C, so it is cut into slices.
@@ -59,6 +59,12 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     real: Any = type(threading.main_thread()).__mro__[-2]  # `threading.Thread` may be a mock.
     if threads_are_green() and (green := sys.modules.get("gevent.threading")) is not None:
         real, target = green.Thread, partial(_run_as_greenlet, target)
+        if not sys.modules["gevent"].get_hub().main_hub:
+            log.warning(
+                "%s is starting as a greenlet outside the main thread, where it may never run: "
+                "have gevent patch before the first job, and schedule from the main thread",
+                name,
+            )
     # It is a daemon, since the others are joined before atexit, and we must outlive them.
     thread: threading.Thread = real(target=target, name=name, daemon=DAEMONS_ALLOWED)
     Context().run(thread.start)  # A free-threaded Python would hand it the caller's context.
