@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 from interleave import intrude
-from support import Payload, interpreted_only, nothing, on_thread
+from support import Payload, interpreted_only, nothing, on_thread, posix_only, run_script
 
 from tickwell.testing import VirtualExecutor
 
@@ -81,3 +81,29 @@ def test_a_finalizer_may_cancel_timers_on_any_line_of_listing_them():
         return reached
 
     assert all(attempt(line, allocations) for line in range(1, 40) for allocations in range(6))
+
+
+@posix_only
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_fork_while_a_job_lets_go_of_its_arguments_leaves_no_future_running(workers):
+    script = """
+        import os, sys, threading, tickwell
+
+        entered, leave, go = threading.Event(), threading.Event(), threading.Event()
+
+        class Slow:
+            def __del__(self):
+                entered.set()
+                leave.wait()
+
+        executor = tickwell.ScheduledExecutor(workers=int(sys.argv[1]))
+        executor.submit(go.wait)
+        future = executor.submit(id, Slow())
+        go.set()
+        entered.wait()
+        if not os.fork():
+            os._exit(not future.done())
+        leave.set()
+        assert os.wait()[1] == 0
+    """
+    run_script(script, workers)

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import gc
 import inspect
+import itertools
 import logging
 import pickle
 import traceback
@@ -122,6 +123,17 @@ def test_copying_and_pickling_are_refused(cls):
         for duplicate in [copy.deepcopy, pickle.dumps, *[copy.copy] * (cls not in EXECUTORS)]:
             with pytest.raises(TypeError, match="cannot be copied or pickled"):
                 duplicate(thing)
+
+
+@pytest.mark.parametrize("cls", FROM_AN_EXECUTOR, ids=name_of)
+def test_a_method_that_is_called_on_another_object_does_not_crash(cls):
+    with new_world() as world:
+        for name, other in itertools.product(members(cls), [None, 1, *FROM_AN_EXECUTOR]):
+            thing = world.make(other) if isinstance(other, type) else other
+            with contextlib.suppress(
+                TypeError, AttributeError, cf.CancelledError, TimeoutError, cf.InvalidStateError
+            ):
+                world.call(getattr(cls, name).__get__(thing))
 
 
 ORIGINS = {
