@@ -179,7 +179,8 @@ class RemoteRun(RunInFlight):
 
     def _end(self, value: Any, error: BaseException | None, abort: bool = False) -> None:
         # The other executor may hold on to us for a while, so we let go of the job.
-        job, self._job, self.context, self._call = self._job, None, None, None
+        job, self._job = self._job, None
+        self.context = self._call = None  # One longer assignment would need memory for a tuple.
         if job is not None:
             end_run(job, self, value, error, self._started, abort)
             self._remote = None
