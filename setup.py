@@ -38,7 +38,7 @@ def extensions() -> list[Extension]:
             [pxd.with_suffix(".py").as_posix()],
             include_dirs=[NATIVE.parent.as_posix()],
             depends=[NATIVE.as_posix()],
-            extra_compile_args=[] if os.name == "nt" else ["-O2", "-g0"],
+            extra_compile_args=[] if os.name == "nt" else ["-O2", "-g0", "-fno-plt"],
         )
         for pxd in sorted(PACKAGE.rglob("*.pxd"))
         if pxd.stem != "native"  # It is inlined into the others.
@@ -53,7 +53,7 @@ def extensions() -> list[Extension]:
             "auto_pickle": False,
             "boundscheck": False,  # so the compiled modules use no negative index
             "wraparound": False,
-            "nonecheck": True,  # so that an object made without its fields raises
+            "nonecheck": True,  # so that an object made without its fields raises; not in _loop
             "freethreading_compatible": True,
         },
     )

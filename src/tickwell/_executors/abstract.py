@@ -24,13 +24,7 @@ class SubclassDriver(Driver):
     binds_thread = False
 
     def __init__(self, executor: AbstractEventExecutor) -> None:
-        self._executor = executor
-
-    def in_loop(self, loop: object) -> bool:
-        return self._executor.in_event_loop()
-
-    def execute(self, fn: Callable[..., object], *args: Any) -> None:
-        self._executor.execute(fn, *args)
+        self.executor = executor
 
 
 def _new_loop(executor: AbstractEventExecutor) -> object:

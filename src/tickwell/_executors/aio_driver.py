@@ -10,7 +10,8 @@ from collections.abc import Coroutine
 from contextvars import Context
 from typing import Any
 
-from tickwell._futures.future import Future, deadlock
+from tickwell._futures.future import Future
+from tickwell._futures.waiting import deadlock
 from tickwell._jobs.task import Task
 from tickwell._loop.base_loop import WALL_CHECK_NS
 from tickwell._loop.driver import Driver

@@ -7,27 +7,30 @@ from typing import TYPE_CHECKING, Any
 from tickwell._futures.owner import Owner
 from tickwell._jobs.timer import Timer
 from tickwell._loop.base_loop import WALL_CHECK_NS, BaseLoop
+from tickwell._util import native
 from tickwell._util.durations import to_instant
 from tickwell._util.public import public, refuse_copy
 from tickwell._util.states import NEVER, RUNNING, TIMER
 
 
 class PolledTimer:
-    __slots__ = ("_deadline", "_sequence", "_timer")
+    __slots__ = ("_deadline", "_sequence", "_thread", "_timer")
 
     if TYPE_CHECKING:
         _timer: Timer | None
         _deadline: int
         _sequence: int
+        _thread: int  # The one that polled it, which has shown that it is the loop.
 
     def run(self) -> None:
         """Run the job once, unless it has been cancelled or moved since it was polled."""
         timer = self._timer
         if timer is not None:
-            loop = _on_loop(timer._owner, "run")
+            if native.thread_id() != self._thread:
+                _on_loop(timer._owner, "run")
             self._timer = None
             if timer._filed_sequence == self._sequence:
-                loop._start(timer, self._deadline)
+                _loop_of(timer._owner).start_here(timer, self._deadline, True)
 
 
 @public()
@@ -41,7 +44,7 @@ class ScheduledTask(PolledTimer):
         raise TypeError("a ScheduledTask comes from an executor's poll_scheduled_task()")
 
 
-_ScheduledTask = ScheduledTask  # Compiled, it is a C variable.
+_ScheduledTask, _NEVER = ScheduledTask, NEVER  # Compiled, these are C variables.
 
 
 class Polling:
@@ -75,7 +78,7 @@ class Polling:
 def _poll(loop: BaseLoop, now_ns: Any) -> Any:
     if now_ns is None:
         by = loop.now()
-    elif type(now_ns) is int and 0 <= now_ns < NEVER:
+    elif type(now_ns) is int and now_ns >= 0 and now_ns < _NEVER:
         by = now_ns
     else:
         by = to_instant(now_ns, "now_ns")
@@ -83,7 +86,7 @@ def _poll(loop: BaseLoop, now_ns: Any) -> Any:
     if timer is None:
         return None
     polled = _ScheduledTask.__new__(_ScheduledTask)
-    polled._timer = timer
+    polled._timer, polled._thread = timer, native.thread_id()
     polled._deadline, polled._sequence = timer._filed_deadline, timer._filed_sequence
     return polled
 
@@ -91,4 +94,8 @@ def _poll(loop: BaseLoop, now_ns: Any) -> Any:
 def _on_loop(owner: Owner, method: str) -> BaseLoop:
     if not owner.loop.in_loop():
         raise RuntimeError(f"{method}() is for the loop thread: get there with execute()")
+    return _loop_of(owner)
+
+
+def _loop_of(owner: Owner) -> BaseLoop:
     return owner.loop  # type: ignore[return-value]

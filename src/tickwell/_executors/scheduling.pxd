@@ -12,4 +12,5 @@ cdef type _Promise, _TaskFuture, _ScheduledFuture
 
 @cython.locals(deadline=int64_t, job=Task)
 cdef _after(Owner owner, delay, fn, tuple args, name, context)
-cdef _accept(Task job)
+cdef _accept(Task job, name)
+cdef bint _runs_there(Owner owner, run_on) except -1

@@ -45,7 +45,8 @@ class Submitting:
         if not callable(fn):
             raise not_callable(fn, "submit(fn, *args)")
         call = partial(fn, **kwargs) if kwargs else fn
-        return _accept(task.new_task(_TaskFuture, self._job_owner, ASAP, SUBMITTED, call, args))
+        job = task.new_task(_TaskFuture, self._job_owner, ASAP, SUBMITTED, call, args)
+        return _accept(job, None)
 
     def new_promise(self) -> Promise[Any]:
         """A future that you complete, whose listeners run on this executor."""
@@ -62,7 +63,8 @@ class Executing:
         """Call `fn(*args)` on the loop thread. A failure goes to the error handler."""
         if not callable(fn):
             raise not_callable(fn, "execute(fn, *args)")
-        _accept(task.new_task(_TaskFuture, self._job_owner, ASAP, EXECUTED | ON_LOOP, fn, args))
+        job = task.new_task(_TaskFuture, self._job_owner, ASAP, EXECUTED | ON_LOOP, fn, args)
+        _accept(job, None)
 
 
 class Delaying:
@@ -87,23 +89,28 @@ class Delaying:
         if not callable(fn):
             raise not_callable(fn, "schedule(delay, fn, *args)", delay)
         owner = self._job_owner
-        if run_on is not None or timeout is not None or retry is not None:
+        if timeout is not None or retry is not None or not _runs_there(owner, run_on):
             owner = supervised(placed(owner, run_on), timeout, retry)
         return _after(owner, delay, fn, args, name, context)  # type: ignore[no-any-return]
+
+
+def _runs_there(owner: Owner, run_on: Any) -> bool:
+    """Whether `run_on` changes nothing."""
+    return run_on is None or (owner.placement is None and type(run_on) is str and run_on == "loop")
 
 
 def _after(owner: Owner, delay: Any, fn: Any, args: Any, name: Any, context: Any) -> Any:
     deadline = clock.later(owner.loop.now(), clock.to_ns(delay, "delay"))
     job = timer.new_timer(_ScheduledFuture, owner, deadline, 0, fn, args)
-    if name is None and context is None:
-        return _accept(job)
+    if context is None and (name is None or type(name) is str):
+        return _accept(job, name)
     equip(job, name, context)
     owner.loop.accept(job)
     return job
 
 
-def _accept(job: K) -> K:
-    job._name = task.name_of(job._fn)
+def _accept(job: K, name: Any) -> K:
+    job._name = task.name_of(job._fn) if name is None else name
     job._context = native.capture_context()
     job._owner.loop.accept(job)
     return job

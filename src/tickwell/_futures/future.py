@@ -3,18 +3,14 @@
 import concurrent.futures
 from collections.abc import Generator
 from concurrent.futures import InvalidStateError
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tickwell._futures.run import current_run
 from tickwell._futures.state import FutureState
 from tickwell._futures.stdlib import Standard
-from tickwell._util.clock import system_now
+from tickwell._futures.waiting import block, suspend
 from tickwell._util.durations import Duration
-from tickwell._util.errors import DeadlockError
 from tickwell._util.public import public, refuse_copy
-from tickwell._util.states import WAITER
-from tickwell._util.threads import Wakeup
 
 T = TypeVar("T")
 
@@ -51,25 +47,7 @@ class Future(FutureState, Standard, concurrent.futures.Future[T]):
         raise InvalidStateError(_NOT_YOURS)
 
     def __await__(self) -> Generator[Any, None, T]:
-        import asyncio
-
-        try:
-            if not self.done():
-                woken = asyncio.get_running_loop().create_future()
-                waiter = self._watch(WAITER, partial(_wake_task, asyncio._get_running_loop, woken))
-                try:
-                    if not self.done():
-                        yield from woken
-                except asyncio.CancelledError:
-                    self.cancel()
-                    raise
-                finally:
-                    self._unwatch(waiter)
-            if self.cancelled():
-                raise asyncio.CancelledError
-            return self.result()
-        finally:
-            del self  # The traceback holds this frame.
+        return suspend(self)
 
     def __repr__(self) -> str:
         return f"<{self._label()}>"
@@ -89,36 +67,4 @@ class Future(FutureState, Standard, concurrent.futures.Future[T]):
         run = current_run()
         return self._owner.loop.in_loop() or (run is not None and run.future is self._job())
 
-    def _block(self, timeout_ns: int) -> bool:
-        """The usual way to wait. A driver with its own idea of time has another."""
-        if timeout_ns == 0:
-            return self.done()
-        if self._needs_this_thread() and not self.done():
-            raise deadlock(self)
-        wakeup, deadline = Wakeup(), system_now() + timeout_ns
-        waiter = self._watch(WAITER, wakeup.set)
-        try:
-            while not self.done() and timeout_ns > 0 and not wakeup.wait(timeout_ns):
-                timeout_ns = deadline - system_now()
-        finally:
-            self._unwatch(waiter)
-        return self.done()
-
-
-def _wake_task(running_loop: Any, woken: Any, _: object = None) -> None:
-    if woken.done():
-        return
-    if running_loop() is woken.get_loop():
-        woken.set_result(None)
-        return
-    try:
-        woken.get_loop().call_soon_threadsafe(_wake_task, running_loop, woken)
-    except RuntimeError:
-        pass  # Its loop has closed.
-
-
-def deadlock(future: Future[Any]) -> DeadlockError:
-    return DeadlockError(
-        f"waiting for {future._job()!r} here would block the thread that has to finish it: "
-        "use add_listener() or await, or wait from another thread"
-    )
+    _block = block

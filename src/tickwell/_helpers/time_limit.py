@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 from typing import Any
 
+from tickwell._executors.scheduling import Delaying
 from tickwell._futures.callbacks import Callback
 from tickwell._futures.state import FutureState
 from tickwell._helpers.common import check_executor, mirror
@@ -87,7 +88,8 @@ def _is_done(future: Any) -> bool:
 
 
 def limit(executor: Any, future: Any, delay: Any) -> Any:
-    check_executor(executor, _USAGE)
+    if not isinstance(executor, Delaying):
+        check_executor(executor, _USAGE)
     if not (isinstance(future, FutureState) or isinstance(future, concurrent.futures.Future)):  # noqa: SIM101
         raise TypeError(
             f"future must be a concurrent.futures.Future, not {quote(future)}: the order is "

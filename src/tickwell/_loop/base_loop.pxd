@@ -39,5 +39,5 @@ cdef class BaseLoop(Loop):
     @cython.locals(taken=list, queue=TimerQueue)
     cdef Timer poll(self, int64_t by)
     @cython.locals(runner=Runner)
-    cpdef int _start(self, Task task, int64_t word) except -1
+    cdef int start_here(self, Task task, int64_t word, bint in_loop) except -1
     cdef void _fire(self, Timer timer, int64_t deadline, Runner runner) except *

@@ -1,3 +1,4 @@
+# cython: nonecheck=False
 """The scheduling core: lists the live jobs, keeps timers in order, and says which are due.
 
 On its own it serves an executor that brings its own loop, and crosses threads through that
@@ -76,7 +77,7 @@ class BaseLoop(Loop):
         return NEVER if wall_ns == NEVER else clamp(wall_ns - self._wall_offset)
 
     def in_loop(self) -> bool:
-        return self.driver.in_loop(self)
+        return self.driver.executor.in_event_loop()
 
     def wait(self, future: Any, timeout_ns: int) -> bool:
         return self.driver.wait(self, future, timeout_ns)
@@ -105,11 +106,11 @@ class BaseLoop(Loop):
         native.leave(self._internal if task._flags & INTERNAL else self._jobs, task)
 
     def enqueue(self, task: Task) -> None:
-        self.driver.execute(self._start, task, ASAP)
+        self.driver.executor.execute(self._start, task)
 
     def post(self, message: Callable[[], object]) -> None:
         try:
-            self.driver.execute(message)
+            self.driver.executor.execute(message)
         except Exception:  # The loop is gone, and a message is never refused.
             call_late(message)
 
@@ -135,7 +136,7 @@ class BaseLoop(Loop):
         if not queue.busy and self.in_loop():
             queue.file(timer)
         else:
-            self.driver.execute(self._arm_later, timer)
+            self.driver.executor.execute(self._arm_later, timer)
 
     def _arm_later(self, timer: Timer) -> None:
         self._catch_up()
@@ -246,11 +247,14 @@ class BaseLoop(Loop):
             self._arm(later_one)
         return both[0] if both else None
 
-    def _start(self, task: Task, word: int) -> None:
+    def _start(self, task: Task) -> None:
+        self.start_here(task, ASAP, self.in_loop())  # A subclass's `execute` may use any thread.
+
+    def start_here(self, task: Task, word: int, in_loop: bool) -> None:
         """Start a task or a polled timer outside a pass."""
         runner, thread = self.runner, threading.get_ident()
         outer = running_on.get(thread)
-        if outer is not None or not self.in_loop():
+        if outer is not None or not in_loop:
             runner = Runner(self, self.driver, self.reporter)
         try:
             running_on[thread] = runner

@@ -13,6 +13,7 @@ from tickwell._util.states import NEVER
 if TYPE_CHECKING:
     from random import Random
 
+    from tickwell._executors.abstract import AbstractEventExecutor
     from tickwell._futures.future import Future
     from tickwell._futures.run import Run
     from tickwell._jobs.task import Task
@@ -30,6 +31,7 @@ class Driver:
     awaits = False  # Whether it has `spawn`.
     inline = False  # Whether every job runs on the loop, whatever its `run_on`.
     random: Random | None = None
+    executor: AbstractEventExecutor  # Only for a loop that makes no passes of its own.
 
     def start(self, loop: EventLoop) -> None:
         """Make sure that something will make passes, or raise."""
@@ -38,10 +40,6 @@ class Driver:
         """Have a pass made soon. It never blocks, and is never lost."""
 
     def in_loop(self, loop: Any) -> bool:
-        raise NotImplementedError
-
-    def execute(self, fn: Callable[..., object], *args: Any) -> None:
-        """Only for a loop that makes no passes of its own."""
         raise NotImplementedError
 
     def spawn(

@@ -1,3 +1,4 @@
+# cython: nonecheck=False
 """The loop of the shipped executors: an inbox, one pass, and whether to wake the driver.
 
 Any thread appends to `_ready` or `_inbox`, and nothing here takes a lock. Three races are settled

@@ -1,3 +1,4 @@
+# cython: nonecheck=False
 """How news of timers reaches the loop. Any thread may add to it, and none takes a lock.
 
 The loop removes an entry only once it has dealt with it, so that Ctrl-C cannot lose one.

@@ -1,3 +1,4 @@
+# cython: nonecheck=False
 """Starts runs on one thread: the loop, or a worker.
 
 It has no guard of its own. If anything raises, its caller calls `recover`, which ends the run of

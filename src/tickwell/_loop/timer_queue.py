@@ -1,3 +1,4 @@
+# cython: nonecheck=False
 """Timers in deadline order. Only the loop thread may use it.
 
 Most timers are cancelled long before they are due, so sorting them is wasted. They wait unsorted
