@@ -6,6 +6,7 @@ from tickwell._jobs.task cimport Task
 from tickwell._jobs.timer cimport Timer
 from tickwell._loop.base_loop cimport BaseLoop
 from tickwell._loop.inbox cimport TimerInbox
+from tickwell._loop.ready_queue cimport ReadyQueue
 from tickwell._loop.runner cimport Runner
 from tickwell._loop.timer_queue cimport TimerQueue
 from tickwell._util cimport native
@@ -20,11 +21,12 @@ cdef class EventLoop(BaseLoop):
     cdef public bint started, wake_when_idle
     cdef readonly bint passing, has_served
     cdef readonly object shutdown, exit
-    cdef object _ready, _append, _fault
+    cdef object _fault
+    cdef ReadyQueue _ready
     cdef TimerInbox _inbox
     cdef list _due
     cdef unsigned long _thread
-    cdef int64_t _forks, _max_pending
+    cdef int64_t _max_pending
     cdef bint _owns_thread, _binds_thread, _green
 
     cpdef bint in_loop(self) except -1
@@ -45,8 +47,6 @@ cdef class EventLoop(BaseLoop):
     cpdef int64_t run_once(self, bint awake) except -1
     @cython.locals(due=list, forks=int64_t, count=Py_ssize_t, turn=Py_ssize_t, timer=Timer)
     cdef void _run_pass(self) except *
-    cdef int _deliver(self, message) except -1
-    cdef int _yield_gil(self) except -1
     cpdef int64_t plan_sleep(self, bint exact, int64_t wall_check_ns) except -1
     @cython.locals(deadline=int64_t, now=int64_t)
     cdef int64_t _plan_sleep(self, bint exact, int64_t wall_check_ns) except -1

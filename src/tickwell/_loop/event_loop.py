@@ -15,7 +15,6 @@ back what was taken from the queues, and have the driver wait a little before it
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +26,7 @@ from tickwell._loop.base_loop import WALL_CHECK_NS, BaseLoop, call_late
 from tickwell._loop.driver import Driver, LoopOptions
 from tickwell._loop.exit import ExitHandler
 from tickwell._loop.inbox import TimerInbox
+from tickwell._loop.ready_queue import ReadyQueue
 from tickwell._loop.shutdown import Shutdown
 from tickwell._util import native
 from tickwell._util.durations import Clock
@@ -54,7 +54,7 @@ class EventLoop(BaseLoop):
     # Interpreted, an object with over 30 entries in its __dict__ makes every method call slower.
     __slots__ = (
         *("wake_at", "sleeps", "woken_from", "started", "passing", "wake_when_idle", "has_served"),
-        *("_ready", "_append", "_inbox", "_due", "_thread", "_fault", "_forks", "_max_pending"),
+        *("_ready", "_inbox", "_due", "_thread", "_fault", "_max_pending"),
         *("_owns_thread", "_binds_thread", "_green"),
     )
 
@@ -71,13 +71,11 @@ class EventLoop(BaseLoop):
         self.passing = False
         self.wake_when_idle = False  # Whether the driver wants to hear of the last job's end.
         self.has_served = False  # Whether anything but a scope has given it a job.
-        self._ready: deque[Any] = deque()  # Tasks and messages.
-        self._append = self._ready.append
+        self._ready = ReadyQueue(self, self.runner, self.reporter)
         self._inbox = TimerInbox(self._timers, self._wall_timers)
         self._due: list[Any] = []  # The timers of this pass, with None where one has run.
         self._thread = 0
         self._fault: BaseException | None = None  # An error that is yet to be recovered from.
-        self._forks = 0
         self._max_pending = options.max_pending
         self._owns_thread = driver.owns_thread
         self._binds_thread = driver.binds_thread
@@ -137,7 +135,7 @@ class EventLoop(BaseLoop):
             if task._flags & TIMER:
                 self._arm(task)  # type: ignore[arg-type]
             elif task._owner.placement is None or not self._offer(task):
-                self._append(task)
+                self._ready.append(task)
                 self._rouse()
             if native.load(self) != OPEN:
                 self.shutdown.admit(task, None)
@@ -197,7 +195,7 @@ class EventLoop(BaseLoop):
                 self._rouse()
 
     def enqueue(self, task: Task) -> None:
-        self._append(task)
+        self._ready.append(task)
         self._rouse()
         if native.load(self) == TERMINATED:
             task._close()
@@ -205,27 +203,20 @@ class EventLoop(BaseLoop):
     def post(self, message: Callable[[], object]) -> None:
         if native.load(self) != TERMINATED:
             try:
-                self._append(message)
+                self._ready.append(message)
                 self._rouse()
             except BaseException:
                 self._rouse()
                 raise
-            if native.load(self) != TERMINATED or not self._take_back(message):
+            if native.load(self) != TERMINATED or not self._ready.take_back(message):
                 return
         call_late(message)
-
-    def _take_back(self, message: object) -> bool:
-        try:
-            self._ready.remove(message)
-        except (ValueError, IndexError, RuntimeError):  # The loop has it, or is emptying the queue.
-            return False
-        return True
 
     def request_pass(self) -> None:
         if native.load(self) == TERMINATED or not self.started:
             return
-        if not self._ready:
-            self._append(yield_gil)
+        if not self._ready.entries:
+            self._ready.append(yield_gil)
         self._rouse()
 
     def _rouse(self) -> None:
@@ -240,7 +231,7 @@ class EventLoop(BaseLoop):
             self.request_pass()
 
     def has_ready(self) -> bool:
-        return bool(self._ready)
+        return bool(self._ready.entries)
 
     # On the loop thread.
 
@@ -292,13 +283,13 @@ class EventLoop(BaseLoop):
     def drain(self) -> None:
         """Make passes until termination, or until only work off the loop is left."""
         self.run_once(False)
-        while self._ready and self._fault is None and not self.shutdown.running_hooks:
+        while self.has_ready() and self._fault is None and not self.shutdown.running_hooks:
             self.run_once(False)
 
     def _run_pass(self) -> None:
         """Run the tasks that are ready, then the timers that are due."""
-        ready, due, runner, forks = self._ready, self._due, self.runner, self._forks
-        count = len(ready)
+        due, runner = self._due, self.runner
+        count, forks = len(self._ready.entries), runner.forks
         runner.now = self.now()
         if not self._catch_up():
             return
@@ -307,26 +298,17 @@ class EventLoop(BaseLoop):
             self._take_wall_timers()
         if len(due) > 64:
             runner.now = self.now()
-        for turn in range(count):
-            entry = ready[0]  # It stays there until it has run, so that Ctrl-C cannot lose it.
-            if isinstance(entry, Task):
-                runner.dispatch(entry, ASAP)
-            else:
-                self._deliver(entry)
-            if self._forks != forks:
-                return  # That job forked, and this is the child.
-            ready.popleft()
-            if turn & 255 == 255:
-                self._yield_gil()
+        if count:
+            self._ready.run(count)
         for turn in range(len(due)):
             native.prefetch(due, turn + 8, 1)
             timer = due[turn]
             self._fire(timer, timer._filed_deadline, runner)
-            if self._forks != forks:
-                return
+            if runner.forks != forks:
+                return  # That job forked, and this is the child.
             due[turn] = None
             if turn & 255 == 255:
-                self._yield_gil()
+                runner.yield_gil()
         if due:
             due.clear()
 
@@ -336,19 +318,6 @@ class EventLoop(BaseLoop):
         self._wall_timers.take(self.clock.wall_ns(), NEVER, self._due)
         if 0 < plain < len(self._due):
             self._due[:] = sorted(self._due, key=Timer._sort_key)
-
-    def _deliver(self, message: Any) -> None:
-        try:
-            message()
-        except MemoryError:
-            raise  # It is delivered again.
-        except Exception as error:
-            self.reporter.log_own_error(error)
-        self.runner.now = self.now()
-
-    def _yield_gil(self) -> None:
-        yield_gil()
-        self.runner.now = self.now()
 
     def _survive(self, error: BaseException) -> None:
         self._fault = error
@@ -383,14 +352,14 @@ class EventLoop(BaseLoop):
         return _BACKOFF_NS
 
     def _plan_sleep(self, exact: bool, wall_check_ns: int) -> int:
-        if self._ready:
+        if self._ready.entries:
             self.wake_at = ASAP
             return 0
         self._catch_up()  # This is the bulk of it, while callers still spare us their wake-ups.
         self.sleeps += 1
         self.wake_at = NEVER
         native.fence()
-        deadline = ASAP if self._ready else self.next_deadline(wall_check_ns, exact)
+        deadline = ASAP if self._ready.entries else self.next_deadline(wall_check_ns, exact)
         if self._inbox.has_cancelled():
             deadline = ASAP
         elif native.load(self) != OPEN:
@@ -403,22 +372,13 @@ class EventLoop(BaseLoop):
         return NEVER if deadline == NEVER else deadline - now
 
     def empty(self) -> None:
-        """At the end: deliver the messages that are left. A task among them came too late."""
         native.fence()
         self._inbox.clear()
-        while True:
-            try:
-                entry = self._ready.popleft()
-            except IndexError:
-                return
-            if not isinstance(entry, Task):
-                self._deliver(entry)
-            elif entry._flags & INTERNAL:
-                entry._close()
+        self._ready.empty()
 
     def start_afresh(self) -> None:
         """In a forked child: forget the parent's work, in whatever state its threads left it."""
-        for part in (self._ready, self._due, self.in_flight, self.run_of):
+        for part in (self._ready.entries, self._due, self.in_flight, self.run_of):
             part.clear()
         self._inbox.clear()
         self._timers.clear()
@@ -428,4 +388,4 @@ class EventLoop(BaseLoop):
         self.runner.forget()
         self.wake_at, self.woken_from, self._fault = NEVER, -1, None
         self.passing = self.wake_when_idle = False
-        self._forks += 1
+        self.runner.forks += 1

@@ -10,7 +10,7 @@ cdef object CoroutineType
 
 @cython.final
 cdef class Runner:
-    cdef int64_t now, jobs_run, _slow_ns, _word
+    cdef int64_t now, jobs_run, forks, _slow_ns, _word
     cdef public object thread
     cdef readonly Task held
     cdef Loop _loop
@@ -19,5 +19,6 @@ cdef class Runner:
     cdef list _calling, _raised
 
     cdef void dispatch(self, Task task, int64_t word) except *
+    cdef void yield_gil(self) except *
     @cython.locals(started=int64_t, now=int64_t)
     cdef void _run(self, Task task, int64_t word) except *

@@ -17,6 +17,7 @@ from tickwell._futures.run import Run
 from tickwell._jobs.task import Task
 from tickwell._util import native
 from tickwell._util.states import ASAP, NEVER, ON_LOOP, PERIODIC
+from tickwell._util.threads import yield_gil
 
 if TYPE_CHECKING:
     from tickwell._loop.driver import Driver
@@ -29,6 +30,7 @@ class Runner:
         self.now = 0  # The last reading of the clock: one job's end is the next one's start.
         self.jobs_run = 0
         self.thread = 0
+        self.forks = 0  # How often this process has become a child.
         self.held: Task | None = None
         self._word = 0
         self._loop = loop
@@ -123,6 +125,10 @@ class Runner:
         if self._borrowed and isinstance(error, (KeyboardInterrupt, SystemExit)):
             raise error
         self.now = self._loop.now()  # Callbacks took time, which is not the next job's.
+
+    def yield_gil(self) -> None:
+        yield_gil()
+        self.now = self._loop.now()
 
     def recover(self, error: BaseException) -> None:
         """It can be repeated, if it raises too."""
