@@ -107,3 +107,24 @@ def test_a_fork_while_a_job_lets_go_of_its_arguments_leaves_no_future_running(wo
         assert os.wait()[1] == 0
     """
     run_script(script, workers)
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_finalizer_may_call_the_executor_from_a_thread_that_it_is_still_starting(workers):
+    script = """
+        import sys, threading, tickwell
+
+        executor, futures = tickwell.ScheduledExecutor(workers=int(sys.argv[1])), []
+        set_native_id = threading.Thread._set_native_id
+
+        def collect(thread):  # `Thread.start` is still waiting when this runs.
+            threading.Thread._set_native_id = set_native_id
+            futures.append(executor.submit(pow, 2, 3))
+            set_native_id(thread)
+
+        threading.Thread._set_native_id = collect
+        assert executor.submit(int).result() == 0
+        assert futures[0].result() == 8
+        executor.shutdown()
+    """
+    run_script(script, workers)

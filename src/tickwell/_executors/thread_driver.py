@@ -22,7 +22,7 @@ from tickwell._util import native
 from tickwell._util.clock import system_now
 from tickwell._util.errors import log
 from tickwell._util.states import NEVER, OPEN, SHUTTING_DOWN
-from tickwell._util.threads import Wakeup, start_thread, threads_are_green
+from tickwell._util.threads import START_PATIENCE_S, Wakeup, start_thread, threads_are_green
 
 if TYPE_CHECKING:
     from tickwell._placement.workers import Workers
@@ -70,8 +70,8 @@ class ThreadDriver(Driver):
         """If this raises, call it again."""
         if self._green != threads_are_green() and not loop.started:
             self._reset()  # gevent has patched since, and our locks would block all its greenlets.
-        try:
-            self._starting.acquire()  # It is inside the `try`, or Ctrl-C could leave it held.
+        try:  # The lock is taken inside it, or Ctrl-C could leave it held.
+            self._starting.acquire(timeout=START_PATIENCE_S)
             if not loop.started:
                 if self._workers is not None:
                     self._workers.ensure_first(loop)

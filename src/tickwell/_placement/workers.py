@@ -27,7 +27,7 @@ from tickwell._util.clock import system_now
 from tickwell._util.durations import SECOND
 from tickwell._util.errors import log
 from tickwell._util.states import ASAP, NEVER, OPEN
-from tickwell._util.threads import Wakeup, start_thread, threads_are_green
+from tickwell._util.threads import START_PATIENCE_S, Wakeup, start_thread, threads_are_green
 
 if TYPE_CHECKING:
     from tickwell._loop.event_loop import EventLoop
@@ -105,8 +105,8 @@ class Workers(Placement):
     def grow(self, loop: EventLoop, only_first: bool = False) -> None:
         """Start another worker, unless there are enough."""
         worker, number = Worker(loop), 0
-        try:
-            self._growing.acquire()  # It is inside the `try`, or Ctrl-C could leave it held.
+        try:  # The lock is taken inside it, or Ctrl-C could leave it held.
+            self._growing.acquire(timeout=START_PATIENCE_S)
             for number in range(1, 2 if only_first else self._limit + 1):
                 if not self._stopped and self._workers.setdefault(number, worker) is worker:
                     work = partial(self._work, loop, number, worker)

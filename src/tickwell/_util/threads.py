@@ -19,6 +19,10 @@ _LONGEST_WAIT_S = 0.2 if sys.platform == "win32" else 86_400
 
 _greenlets: dict[int, Any] = {}  # Our threads under gevent, by ident.
 
+# How long to wait for whoever is starting a thread, before going ahead. A finalizer may be asking
+# from that very thread, which has to get past it before `Thread.start` returns.
+START_PATIENCE_S = 1
+
 
 class Wakeup:
     """A token that one thread sleeps on. Setting it never blocks, and is never lost."""
