@@ -22,6 +22,7 @@ from tickwell._util.threads import Wakeup
 
 pytestmark = interpreted_only
 
+PROTOCOL = ("thread_driver.py", "workers.py", "event_loop.py")
 RACES = [
     *itertools.product(["loop"], ["submit", "schedule", "cancel", "listen", "start", "shutdown"]),
     *itertools.product(["worker"], ["submit", "start"]),
@@ -163,12 +164,25 @@ def search(attempt, preemptions):
                 attempt(first, [stop, resume])
 
 
-def search_retiring(helper, kind, call, preemptions=1):
+def only_in_the_protocol(call):
+    """`call`, preempted only in the modules that put threads to sleep and wake them."""
+
+    def filtered():
+        on_line = hook.on_line
+        hook.on_line = lambda frame: frame.f_code.co_filename.endswith(PROTOCOL) and on_line(frame)
+        call()
+
+    return filtered
+
+
+def search_retiring(helper, kind, call, preemptions=1, every_line=False):
     def attempt(first, schedule):
         world = World(kind)
         try:
             calls = [getattr(world, call), world.retiring]
-            lines = interleave(helper, calls, first, schedule, every_line=False)
+            if not every_line:
+                calls = list(map(only_in_the_protocol, calls))
+            lines = interleave(helper, calls, first, schedule, every_line)
             world.check(helper)
             return lines
         except AssertionError as error:
@@ -187,7 +201,8 @@ def test_retiring_loses_nothing(helper, kind, call):
 
 @pytest.mark.stress
 @pytest.mark.parametrize(("kind", "call"), RACES)
-def test_nor_with_two_preemptions(helper, kind, call):
+def test_nor_on_any_line_or_with_two_preemptions(helper, kind, call):
+    search_retiring(helper, kind, call, every_line=True)
     search_retiring(helper, kind, call, preemptions=2)
 
 

@@ -131,6 +131,7 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
         """
         if not self._begin_closing(timeout):
             return False
+        ended = True  # `members` cannot say, since a call that is being refused is briefly in it.
         for loop in self._loops_to_wait_on():
             with self._emptied(loop) as emptied:
                 try:
@@ -138,7 +139,8 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
                 except DeadlockError:
                     if not loop.inline:  # Its asyncio loop has stopped, on this thread.
                         return False
-        if self._state.members:
+                ended = emptied.done()
+        if not ended:
             return self._give_up()
         if not _using_threads:
             with closing(end_idle_threads()) as threads:
@@ -159,8 +161,8 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
             with self._emptied(loop) as emptied:
                 seconds = None if timeout is None else nonnegative_ns(timeout, "timeout") / 1e9
                 await asyncio.wait([asyncio.wrap_future(emptied)], timeout=seconds)
-        if self._state.members:
-            return self._give_up()
+                if not emptied.done():
+                    return self._give_up()
         if not _using_threads:
             with closing(end_idle_threads()) as threads:
                 for _ in threads:
