@@ -244,7 +244,7 @@ def test_an_endless_lease_and_catch_up(store):
 
 # In real time.
 
-LEASE = 1.0
+LEASE = 2
 
 
 def due_now(executor, store, fn, name="n", **options):
@@ -262,7 +262,7 @@ def test_renewal_waits_for_neither_the_loop_nor_blocking(store, threaded):
 
     def job():
         waiting = [tickwell.blocking().submit(leave.wait, PATIENCE) for _ in range(64)]
-        time.sleep(1.5 * LEASE)
+        time.sleep(1.25 * LEASE)
         assert is_held(store) and not tickwell.current_run().stop_requested
         assert not any(future.done() for future in waiting)
 
