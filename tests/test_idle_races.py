@@ -47,7 +47,7 @@ class CooperativeLock:
         self._lock = threading.RLock()
         self.release = self._lock.release
 
-    def acquire(self, blocking=True):
+    def acquire(self, blocking=True, timeout=None):
         if not blocking:
             return self._lock.acquire(False)
         give_way_until(lambda: self._lock.acquire(False))
