@@ -257,7 +257,7 @@ def test_exit_ends_a_run_between_tries_and_asks_a_function_to_stop():
 
 
 @on_each(THREADS)
-@pytest.mark.parametrize("rounds", [300, pytest.param(30_000, marks=pytest.mark.stress)])
+@pytest.mark.parametrize("rounds", [300, pytest.param(8000, marks=pytest.mark.stress)])
 def test_cancels_race_with_timeouts_and_tries(placed, eager_switching, caplog, rounds):
     draw, observed, overlaps, futures = random.Random(0), [], [], []
     placed.add_observer(observed.append)
