@@ -6,13 +6,14 @@ import contextlib
 import contextvars
 import gc
 import logging
+import sysconfig
 import threading
 import weakref
 from datetime import UTC, datetime
 
 import pytest
 from faults import Faults, Store
-from support import PATIENCE, Payload, nothing, on_loop, running, until
+from support import PATIENCE, Payload, running, until
 
 import tickwell
 from tickwell.testing import VirtualExecutor
@@ -21,6 +22,11 @@ TENANT = contextvars.ContextVar("tenant")
 TICK = 0.001
 TWICE = tickwell.Retry(LookupError, attempts=2, first=0)
 PLACES = ["loop", "workers", "manual", "pool", "blocking", "scope", "coroutine", "on asyncio"]
+
+pytestmark = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    reason="without the GIL, an object is freed only when the thread that made it next runs",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -206,16 +212,9 @@ def check(place, start, holds_error):
             assert future.join(PATIENCE)
         if holds_error:  # Its traceback rightly holds the frames, for as long as we hold it.
             del future
-
-        def alive():
-            if not executor.is_shutdown():  # Without the GIL, a thread frees only when it runs.
-                on_loop(executor, nothing)
-            return held.alive()
-
-        freed(alive)
+        freed(held.alive)
         ref = weakref.ref(executor)
-        del on, alive
-        executor = None
+        del on, executor
     freed(ref)
 
 

@@ -163,13 +163,19 @@ def assign(world, thing, pick):
         setattr(thing, name, pick(WRONG))
 
 
+def change_class(world, thing, pick):
+    future = world.make(pick(FUTURES))
+    future.__class__ = pick([type(thing), *FUTURES])
+    return future
+
+
 ACTIONS = {
     "call": call,
     "call again": call,
     "borrow a method": lambda world, thing, pick: call(world, thing, pick, pick(CLASSES)),
     "repeat init": lambda world, thing, pick: world.call(world.retire(thing).__init__),
     "assign": assign,
-    "change class": lambda world, thing, pick: setattr(thing, "__class__", pick(FUTURES)),
+    "change class": change_class,
     "duplicate": lambda world, thing, pick: pick([copy.copy, copy.deepcopy, pickle.dumps])(thing),
     "show": lambda world, thing, pick: pick([repr, hash, dir, gc.get_referents])(thing),
     "compare": lambda world, thing, pick: world.make(tickwell.ScheduledFuture) < thing,
