@@ -264,6 +264,7 @@ def test_it_needs_a_loop():
         AsyncioExecutor()
 
 
+@pytest.mark.one_form
 def test_a_long_wait_for_a_running_coroutine_is_explained(run, caplog):
     async def main():
         started = asyncio.Event()

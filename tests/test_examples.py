@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from support import run_script
 
+pytestmark = pytest.mark.one_form
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {

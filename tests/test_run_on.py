@@ -123,6 +123,7 @@ def test_an_unpicklable_job_and_a_killed_process_fail_visibly(processes, failure
     assert isinstance(killed.last_error, cf.BrokenExecutor)
 
 
+@pytest.mark.one_form
 @pytest.mark.filterwarnings("ignore")
 def test_a_dask_cluster_with_a_worker_killed_mid_run(failures, tmp_path):
     distributed = pytest.importorskip("distributed")

@@ -64,7 +64,8 @@ class Job:
 
     def begin(self):
         assert not self.calling, "two tries overlap"
-        if self.dropped:  # A run that was between tries has ended unreported.
+        # A run that was cancelled between tries, or in its first, has ended unreported.
+        if self.dropped or [each.outcome for each in self.tries] == [asyncio.CancelledError]:
             self.tries = []
         now = seconds(self.world.executor)
         # A task that was made just before the halt takes its first step just after.
@@ -213,6 +214,7 @@ class World:
             self.scope.close(0)
         elif how == "give_up":  # Only off the loop does it wait, and so run out of time.
             self.gave_up = True
+            self.scope.close(0)  # First from here, so that the reports keep their order.
             on_thread(self.scope.close, 0)
         elif how == "gracefully":
             self.executor.shutdown_gracefully(timeout=1000)
