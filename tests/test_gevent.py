@@ -114,6 +114,8 @@ def test_fork(green):
     printed = green("""
         scope, owner, sent = tickwell.Scope("library"), [os.getpid()], []
         flush = lambda: sent.append(owner[0] == os.getpid())
+        # `threading` complains in the child of any green thread that is starting at the fork.
+        list(tickwell.blocking().map(threading.Barrier(3).wait, [30] * 3))
         for run_on in (None, tickwell.blocking()):
             survivor = scope.schedule_at_fixed_rate(0.001, flush, survive_fork=True, run_on=run_on)
         dropped = scope.schedule_at_fixed_rate(0.001, int)

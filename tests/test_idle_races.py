@@ -22,7 +22,6 @@ from tickwell._util.threads import Wakeup
 
 pytestmark = interpreted_only
 
-PROTOCOL = ("thread_driver.py", "workers.py", "event_loop.py")
 RACES = [
     *itertools.product(["loop"], ["submit", "schedule", "cancel", "listen", "start", "shutdown"]),
     *itertools.product(["worker"], ["submit", "start"]),
@@ -164,12 +163,18 @@ def search(attempt, preemptions):
                 attempt(first, [stop, resume])
 
 
+def in_the_protocol(code):
+    if code.co_filename.endswith("event_loop.py"):
+        return code.co_name not in ("run_once", "_run_pass", "_catch_up", "in_loop")
+    return code.co_filename.endswith(("thread_driver.py", "workers.py"))
+
+
 def only_in_the_protocol(call):
-    """`call`, preempted only in the modules that put threads to sleep and wake them."""
+    """`call`, preempted only in the code that puts threads to sleep and wakes them."""
 
     def filtered():
         on_line = hook.on_line
-        hook.on_line = lambda frame: frame.f_code.co_filename.endswith(PROTOCOL) and on_line(frame)
+        hook.on_line = lambda frame: in_the_protocol(frame.f_code) and on_line(frame)
         call()
 
     return filtered
