@@ -1,6 +1,5 @@
 """CPython's own tests of executors, loaded from where they are installed, run against ours."""
 
-import concurrent.futures
 import sys
 from pathlib import Path
 
@@ -50,17 +49,8 @@ sys.exit(not result.wasSuccessful())
 """
 
 
-@pytest.fixture(scope="module")
-def outcomes():
-    # With one thread and no workers, a job need not have started by the time `submit` returns.
-    skipped = {"workers": NOT_ABOUT_US, "loop": NOT_ABOUT_US + "test_cancel_futures"}
-    with concurrent.futures.ThreadPoolExecutor() as pool:  # they mostly sleep
-        yield {
-            mode: pool.submit(run_script, RUNNER, str(SUITE), mode, names)
-            for mode, names in skipped.items()
-        }
-
-
 @pytest.mark.parametrize("mode", ["loop", "workers"])
-def test_cpythons_executor_tests_pass(outcomes, mode):
-    assert int(outcomes[mode].result().stdout) >= 25
+def test_cpythons_executor_tests_pass(mode):
+    # That one expects a job to have started by the time that 50 calls of `submit` have returned.
+    skipped = NOT_ABOUT_US + "test_cancel_futures"
+    assert int(run_script(RUNNER, str(SUITE), mode, skipped).stdout) >= 25

@@ -9,6 +9,8 @@ from __future__ import annotations
 import sys
 import threading
 import time
+import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -56,7 +58,7 @@ class ThreadDriver(Driver):
         self._wakeup = Wakeup()
         self._starting = threading.RLock()
         self._role = threading.Lock()
-        self._threads: list[threading.Thread] = []
+        self._threads: list[weakref.ref[threading.Thread]] = []  # `threading` holds the live ones.
 
     def after_fork(self, loop: EventLoop) -> None:
         inherited = self._wakeup
@@ -75,12 +77,15 @@ class ThreadDriver(Driver):
             if not loop.started:
                 if self._workers is not None:
                     self._workers.ensure_first(loop)
-                self._threads[:] = [thread for thread in self._threads if thread.is_alive()]
-                self._threads.append(start_thread(self._name, partial(self._run, loop)))
+                self._threads[:] = [ref for ref in self._threads if ref()]
+                self._start_thread(self._name, partial(self._run, loop))
                 loop.started = True
         finally:
             with suppress(RuntimeError):
                 self._starting.release()
+
+    def _start_thread(self, name: str, target: Callable[[], object]) -> None:
+        self._threads.append(weakref.ref(start_thread(name, target)))
 
     def keep(self, loop: EventLoop) -> None:
         """Start the loop and one worker, for good."""
@@ -116,7 +121,8 @@ class ThreadDriver(Driver):
 
     def threads(self) -> list[threading.Thread]:
         workers = [] if self._workers is None else self._workers.threads()
-        return [t for t in [*list(self._threads), *workers] if t is not threading.current_thread()]
+        own = filter(None, [ref() for ref in list(self._threads)])
+        return [thread for thread in [*own, *workers] if thread is not threading.current_thread()]
 
     def wake_threads(self) -> None:
         """Have each look again at how long it may stay idle."""
@@ -135,7 +141,7 @@ class ThreadDriver(Driver):
 
             watchdog = Watchdog(loop, self._watchdog_ns)
             try:
-                self._threads.append(start_thread(f"{self._name}-watchdog", watchdog.run))
+                self._start_thread(f"{self._name}-watchdog", watchdog.run)
             except Exception:
                 log.exception("%s cannot start its watchdog", self._name)
         self._serve(loop)

@@ -94,8 +94,9 @@ class ExtraRuns:
         self._final: ExtraRun | None = None
 
     def owe_final_run(self, job: PeriodicTask) -> None:
-        self._final = self._make(job)
-        self._final.final = True
+        run = self._make(job)
+        run.final = True
+        self._final = run
 
     def request(self, job: PeriodicTask) -> ExtraRun:
         while not job.done():

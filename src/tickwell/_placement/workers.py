@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -59,7 +60,7 @@ class Workers(Placement):
         inherited, self._workers = self._workers, {}
         self._queue: deque[tuple[Task, int, int]] = deque()  # With its word, and since when.
         self._idle: list[Worker] = []
-        self._leaving: deque[threading.Thread] = deque(maxlen=self._limit)
+        self._leaving: deque[weakref.ref[threading.Thread]] = deque(maxlen=self._limit)
         self._growing = threading.RLock()  # It is taken only to start a thread.
         self._cramped = self._retrying = False
         self._should_watch = self._warn_when_full  # It is False while `_check_wait` is due.
@@ -143,7 +144,7 @@ class Workers(Placement):
                     fault = None
                 self._drain(loop, worker, queue)
                 if queue is self._queue and not self._rest(loop, worker, number == 1):
-                    self._leaving.append(worker.thread)
+                    self._leaving.append(weakref.ref(worker.thread))
                     self._leave(number, worker)
             except BaseException as error:
                 if fault is not None:
@@ -231,7 +232,7 @@ class Workers(Placement):
 
     def threads(self) -> list[threading.Thread]:
         threads = [worker.thread for worker in list(self._workers.values())]
-        return [*filter(None, threads), *self._leaving.copy()]
+        return [*filter(None, threads + [ref() for ref in self._leaving.copy()])]
 
     def after_termination(self) -> None:
         self._stopped = True
