@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from stores import address, path, proxy, redis, redis_port, redis_url, store  # noqa: F401
-from support import KINDS, running
+from support import KINDS, Stepped, SteppedPool, running
 
 import tickwell
 from tickwell.testing import VirtualExecutor
@@ -61,3 +61,16 @@ def eager_switching():
     sys.setswitchinterval(1e-5)
     yield
     sys.setswitchinterval(before)
+
+
+@pytest.fixture
+def stepped(failures):
+    executor = Stepped(error_handler=failures.append)
+    yield executor
+    executor.shutdown(cancel_futures=True)
+    assert executor.is_terminated()
+
+
+@pytest.fixture
+def pool():
+    return SteppedPool()

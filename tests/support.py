@@ -191,3 +191,33 @@ def stuck(executor, **job):
         yield future
     finally:
         leave.set()
+
+
+class SteppedPool(concurrent.futures.Executor):
+    """Its calls begin and end when the test says so."""
+
+    def __init__(self):
+        self.futures = []
+
+    def submit(self, fn, /, *args):
+        self.futures.append(concurrent.futures.Future())
+        return self.futures[-1]
+
+    def begin(self):
+        assert self.futures[-1].set_running_or_notify_cancel()
+        return self.futures[-1]
+
+
+class Stepped(tickwell.ManualExecutor):
+    """Virtual time that honours `run_on`, which a VirtualExecutor ignores."""
+
+    def __init__(self, **options):
+        super().__init__(clock=Clock(), **options)
+
+    def advance(self, duration):
+        clock = self.clock
+        target = clock.now + round(duration * SECOND)
+        while (wait := self.timeout()) is not None and clock.now + round(wait * SECOND) <= target:
+            clock.now += round(wait * SECOND)
+            self.run_due()
+        clock.now = max(clock.now, target)
