@@ -8,6 +8,7 @@ import queue
 import socket
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import threading
 import time
@@ -19,9 +20,14 @@ from tickwell.aio import AsyncioExecutor
 
 SECOND = 10**9
 PATIENCE = 30  # for what should happen at once: only a failing test waits this long
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 KINDS = ["thread", "workers", "manual", "asyncio", "uvloop"]
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork or signals")
+frees_at_once = pytest.mark.skipif(
+    FREE_THREADED,
+    reason="without the GIL, an object is freed only when the thread that made it next runs",
+)
 interpreted_only = pytest.mark.skipif(tickwell.COMPILED, reason="traces lines of Python")
 
 

@@ -9,7 +9,15 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 from interleave import intrude
-from support import Payload, interpreted_only, nothing, on_thread, posix_only, run_script
+from support import (
+    Payload,
+    frees_at_once,
+    interpreted_only,
+    nothing,
+    on_thread,
+    posix_only,
+    run_script,
+)
 
 from tickwell.testing import VirtualExecutor
 
@@ -85,6 +93,7 @@ def test_a_finalizer_may_cancel_timers_on_any_line_of_listing_them():
 
 @posix_only
 @pytest.mark.parametrize("workers", ["0", "1"])
+@frees_at_once
 def test_a_fork_while_a_job_lets_go_of_its_arguments_leaves_no_future_running(workers):
     script = """
         import os, sys, threading, tickwell

@@ -9,7 +9,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, posix_only, run_script, until
+from support import FREE_THREADED, PATIENCE, posix_only, run_script, until
 
 PATCH = "from gevent import monkey; monkey.patch_all()"
 ORDERS = {
@@ -22,6 +22,8 @@ ORDERS = {
 @pytest.fixture(params=ORDERS)
 def green(request):
     pytest.importorskip("gevent")
+    if FREE_THREADED:
+        pytest.skip("gevent turns the GIL on, with a warning")
 
     def run(script):
         prelude = f"{ORDERS[request.param]}\nimport gevent, os, sys, threading, time\n"

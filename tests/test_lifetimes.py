@@ -6,14 +6,13 @@ import contextlib
 import contextvars
 import gc
 import logging
-import sysconfig
 import threading
 import weakref
 from datetime import UTC, datetime
 
 import pytest
 from faults import Faults, Store
-from support import PATIENCE, Payload, running, until
+from support import PATIENCE, Payload, frees_at_once, running, until
 
 import tickwell
 from tickwell.testing import VirtualExecutor
@@ -23,10 +22,7 @@ TICK = 0.001
 TWICE = tickwell.Retry(LookupError, attempts=2, first=0)
 PLACES = ["loop", "workers", "manual", "pool", "blocking", "scope", "coroutine", "on asyncio"]
 
-pytestmark = pytest.mark.skipif(
-    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-    reason="without the GIL, an object is freed only when the thread that made it next runs",
-)
+pytestmark = frees_at_once
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ import weakref
 from collections import Counter
 
 import pytest
-from support import PATIENCE, Payload, fail, run_script, running, stuck, until
+from support import PATIENCE, Payload, fail, frees_at_once, run_script, running, stuck, until
 
 import tickwell
 from tickwell import Retry
@@ -213,6 +213,7 @@ def test_a_leased_run_that_is_cancelled_in_a_later_try_is_left_for_another_proce
 
 
 @on_each(["thread", *THREADS, "asyncio"])
+@frees_at_once
 def test_the_frames_of_failed_tries_go_without_the_cycle_collector(placed, failures):
     held = []
 

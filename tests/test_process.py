@@ -1,10 +1,9 @@
 """Exit, fork, signals and finalizers, each in a process of its own."""
 
 import sys
-import sysconfig
 
 import pytest
-from support import posix_only, run_script
+from support import FREE_THREADED, posix_only, run_script
 
 # These cannot start a thread once the main thread has returned.
 late_threads = pytest.mark.skipif(
@@ -104,7 +103,7 @@ def test_executors_work_after_main_returns_and_in_atexit():
 
 @posix_only
 @pytest.mark.skipif(
-    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    FREE_THREADED,
     reason="free-threaded CPython can leave a contended dict locked in the child",
 )
 @pytest.mark.parametrize("options", ["", "workers=2", "run_on=tickwell.blocking()"])

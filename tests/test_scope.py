@@ -235,7 +235,7 @@ class TestAsync:
         asyncio.run(main())
 
     @pytest.mark.parametrize("as_run_on", [False, True])
-    def test_coroutines_are_asked_to_stop_only_when_time_is_up(self, as_run_on, threaded):
+    def test_coroutines_are_asked_to_stop_only_when_time_is_up(self, as_run_on, threaded, caplog):
         async def main():
             async with AsyncioExecutor() as host:
                 where = {"parent": threaded, "run_on": host} if as_run_on else {"parent": host}
@@ -255,6 +255,8 @@ class TestAsync:
                 assert await scope.aclose(PATIENCE) and job.cancelled()
 
         asyncio.run(main())
+        [warning] = caplog.messages
+        assert "'library'" in warning and "hang" in warning
 
     def test_in_its_own_job_it_does_not_wait(self):
         async def main():

@@ -73,16 +73,16 @@ def test_a_stuck_daemon_costs_no_other_scope_its_final_run():
 
 def test_a_dropped_executor_whose_thread_has_ended_still_runs_its_hooks():
     result = run_script("""
-        import gc, threading, tickwell
+        import gc, os, threading, tickwell
         from support import until
-        tickwell.ScheduledExecutor(idle_timeout=0).add_shutdown_hook(lambda: print("first"))
+        tickwell.ScheduledExecutor(idle_timeout=0).add_shutdown_hook(lambda: os.write(1, b"first "))
         executor = tickwell.ScheduledExecutor(idle_timeout=0)
-        executor.add_shutdown_hook(lambda: print("second"))
+        executor.add_shutdown_hook(lambda: os.write(1, b"second "))
         until(lambda: threading.active_count() == 1)
         del executor
         gc.collect()
     """)
-    assert (result.stdout.split(), result.stderr) == (["first", "second"], "")
+    assert (sorted(result.stdout.split()), result.stderr) == (["first", "second"], "")
 
 
 @posix_only

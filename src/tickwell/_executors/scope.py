@@ -22,11 +22,12 @@ from tickwell._jobs.timer import ScheduledFuture
 from tickwell._loop.advice import unfinished_timers
 from tickwell._loop.event_loop import EventLoop
 from tickwell._loop.reporter import Observer
+from tickwell._loop.shutdown import some_of
 from tickwell._placement.external import HasLoops, RunOn, check_run_on
 from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, checked_name
 from tickwell._util.durations import Clock, Duration, nonnegative_ns
-from tickwell._util.errors import DeadlockError, quote
+from tickwell._util.errors import DeadlockError, log, quote
 from tickwell._util.public import public
 from tickwell._util.states import INTERNAL
 
@@ -141,7 +142,7 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
                         return False
                 ended = emptied.done()
         if not ended:
-            return self._give_up()
+            return self._give_up(timeout)
         if not _using_threads:
             with closing(end_idle_threads()) as threads:
                 for thread in threads:
@@ -162,7 +163,7 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
                 seconds = None if timeout is None else nonnegative_ns(timeout, "timeout") / 1e9
                 await asyncio.wait([asyncio.wrap_future(emptied)], timeout=seconds)
                 if not emptied.done():
-                    return self._give_up()
+                    return self._give_up(timeout)
         if not _using_threads:
             with closing(end_idle_threads()) as threads:
                 for _ in threads:
@@ -240,9 +241,8 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
         if not self._state.members:
             return []
         loops = {job._owner.loop.inline: job._owner.loop for job in self._tasks()}
-        return [loops[inline] for inline in sorted(loops, reverse=True)] or self._host()._loops()[
-            :1
-        ]
+        virtual_first = [loops[inline] for inline in sorted(loops, reverse=True)]
+        return virtual_first or self._host()._loops()[:1]
 
     @contextmanager
     def _emptied(self, loop: EventLoop) -> Iterator[Promise[None]]:
@@ -257,10 +257,17 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
             state.on_empty.remove(tell)
             tell()
 
-    def _give_up(self) -> bool:
+    def _give_up(self, timeout: Duration | None) -> bool:
         """Ask the runs to stop. A final run that is still waiting for its turn keeps it."""
         self._state.gave_up = True
-        for job in self._tasks():
+        tasks = self._tasks()
+        if timeout and (names := [job._name for job in tasks if job._name]):
+            log.warning(  # The end of a `with` block has nobody to return False to.
+                "scope %s has stopped waiting for %s: coroutines are cancelled, functions go on",
+                quote(self._name),
+                some_of(names),
+            )
+        for job in tasks:
             loop = job._owner.loop
             if (run := loop.run_of.get(job)) is not None:
                 run.reconsider()

@@ -8,6 +8,15 @@ from tickwell._util import native
 
 C = TypeVar("C", bound=type)
 
+# What other schedulers call our keywords.
+_SYNONYMS = {
+    "id": "name",
+    "timezone": "tz",
+    "tzinfo": "tz",
+    "retries": "retry",
+    "executor": "run_on",
+}
+
 
 def public(module: str = "tickwell") -> Callable[[C], C]:
     """A decorator for a class that users import from `module`."""
@@ -46,7 +55,7 @@ def explain_call(method: Any, positional: int, keywords: Any) -> None:
             fix = f"it takes {', '.join(names) or 'none'}"
             if any(parameter.name == keyword for parameter in parameters):
                 fix = "give that argument without its name"
-            elif near := difflib.get_close_matches(keyword, names, 1, 0.7):
+            elif near := difflib.get_close_matches(_SYNONYMS.get(keyword, keyword), names, 1, 0.7):
                 fix = f"did you mean {near[0]!r}?"
             elif "VAR_POSITIONAL" in kinds:
                 fix += ", and the job's own keywords go in functools.partial(fn, ...)"
@@ -55,6 +64,14 @@ def explain_call(method: Any, positional: int, keywords: Any) -> None:
         example = "workers" if "workers" in options else options[0]
         raise TypeError(
             f"{usage} takes its options by name, as in {example}=...: it has {', '.join(options)}"
+        ) from None
+    needed = [p for p in parameters if p.default is p.empty and "VAR" not in p.kind.name]
+    in_order = [p.name for p in needed if p.name not in options]
+    if any(name not in (keywords or ()) for name in in_order[positional:]):
+        raise TypeError(f"{usage} needs {', '.join(in_order[1:])}, in that order") from None
+    if any(p.name == "tz" for p in needed) and "tz" not in (keywords or ()):
+        raise TypeError(
+            f'{usage} needs a time zone: add tz="Europe/Berlin", "UTC" or "local"'
         ) from None
 
 
