@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from interleave import intrude
-from support import PATIENCE, new_loop, nothing, on_loop, on_thread, running, until
+from support import PATIENCE, Crank, fail, new_loop, nothing, on_loop, on_thread, running, until
 
 import tickwell
 from tickwell.aio import AsyncioExecutor
@@ -180,6 +180,28 @@ def test_once_the_loop_has_closed_the_next_call_ends_it(loop, run, call):
     else:
         other.cancel() if call == "cancel" else getattr(executor, call)()
     assert all(job.cancelled() for job in jobs) and hooks == [1]
+    assert executor.is_terminated()
+
+
+@pytest.mark.parametrize("noticed", [False, True])
+@pytest.mark.parametrize("options", [{}, {"timeout": 3600}])
+def test_a_run_that_outlasts_the_loop_is_reported(loop, run, failures, options, noticed):
+    executor, crank, told = AsyncioExecutor(loop, error_handler=failures.append), Crank(), []
+    job = executor.schedule(0, fail, ValueError("late"), run_on=crank, **options)
+    job.add_listener(told.append)
+    executor.add_shutdown_hook(lambda: told.append("hook"))
+
+    async def hand_over():
+        while not crank.calls:
+            await asyncio.sleep(0)
+
+    run(hand_over)
+    executor.execute(nothing)  # The loop closes with this wake-up unserved.
+    loop.close()
+    if noticed:
+        assert not executor.await_termination(0.001)
+    on_thread(crank.turn)
+    assert told == [job, "hook"] and [run.error for run in failures] == [job.exception(0)]
     assert executor.is_terminated()
 
 

@@ -36,8 +36,10 @@ class AsyncioDriver(Driver):
         self._timer_is_for = NEVER
         self._hook: object = self  # See `in_loop`.
         self._last_thread = threading.get_ident() if _get_running_loop() is host else 0
-        self._closing = threading.Lock()  # It is held by the thread that found the host closed.
-        self._closing_thread = 0
+        self._closed = False  # Whether somebody has acted on the host's closing.
+        self._pass_wanted = False
+        self._role = threading.Lock()  # It is held by the thread that stands in for a closed host.
+        self._stand_in_thread = 0
 
     def in_loop(self, loop: Any) -> bool:
         # Asking for the running loop costs a system call on Python 3.11. A loop puts a hook of its
@@ -49,11 +51,12 @@ class AsyncioDriver(Driver):
             if getattr(hook, "__self__", None) is self._host:
                 self._hook = hook
             return True
-        if self._host.is_closed() and self._closing.acquire(blocking=False):
-            self._on_loop_closed(loop)
-        elif self._closing.locked():
-            loop.raise_state(SHUTDOWN)  # The other thread may not have got that far.
-        return self._closing_thread == threading.get_ident()
+        if not self._host.is_closed():
+            return False
+        if not self._closed:
+            self._stand_in(loop)
+        loop.raise_state(SHUTDOWN)  # Another thread that stands in may not have got that far.
+        return self._stand_in_thread == threading.get_ident()
 
     def wake(self, loop: EventLoop) -> None:
         sleep, host = loop.sleeps, self._host
@@ -62,8 +65,10 @@ class AsyncioDriver(Driver):
             soon = host.call_soon if here else host.call_soon_threadsafe
             soon(self._turn, loop, context=self._context)
         except RuntimeError:
-            self.in_loop(loop)  # It has closed.
-        loop.woken_from = sleep
+            if host.is_closed():
+                self._stand_in(loop)
+        else:
+            loop.woken_from = sleep
 
     def spawn(
         self, job: Task, coroutine: Coroutine[Any, Any, Any], context: Context, started: int
@@ -75,7 +80,7 @@ class AsyncioDriver(Driver):
     def wait(self, loop: Any, future: Future[Any], timeout_ns: int) -> bool:
         self.in_loop(loop)
         stopped_here = self._last_thread == threading.get_ident() and not self._host.is_running()
-        if stopped_here and timeout_ns and not future.done():
+        if stopped_here and not self._closed and timeout_ns and not future.done():
             raise deadlock(future)
         deadline = later(system_now(), timeout_ns)
         while not future._block(min(timeout_ns, _LOOK_AGAIN_NS)):
@@ -111,13 +116,22 @@ class AsyncioDriver(Driver):
             )
             self._timer_is_for = loop.wake_at
 
-    def _on_loop_closed(self, loop: EventLoop) -> None:
-        """Stand in for the host, cancel everything, and terminate."""
-        try:
-            self._closing_thread = threading.get_ident()
-            loop.shutdown.request(cancel_futures=True)
-            for run in list(loop.in_flight):
-                run.on_loop_closed()
-            loop.drain()
-        finally:
-            self._closing_thread = 0
+    def _stand_in(self, loop: EventLoop) -> None:
+        """The host has closed, so whoever needs a pass makes it, or leaves it to one who is.
+
+        The first cancels everything. Runs that are off the loop end later, and need passes too.
+        """
+        self._pass_wanted = True
+        while self._pass_wanted and self._role.acquire(blocking=False):
+            try:
+                self._stand_in_thread, self._pass_wanted = threading.get_ident(), False
+                if not self._closed:
+                    self._closed = True
+                    loop.sleeps += 1  # The host may have dropped a wake-up.
+                    loop.shutdown.request(cancel_futures=True)
+                    for run in list(loop.in_flight):
+                        run.on_loop_closed()
+                loop.drain()
+            finally:
+                self._stand_in_thread = 0
+                self._role.release()
