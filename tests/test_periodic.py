@@ -1,9 +1,10 @@
 import threading
+import weakref
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
 import pytest
-from support import PATIENCE, SECOND, Clock, Crank, fail, nothing, seconds, until
+from support import PATIENCE, SECOND, Clock, Crank, Payload, fail, nothing, seconds, until
 
 import tickwell
 from tickwell.testing import VirtualExecutor
@@ -202,6 +203,22 @@ def test_run_now_happens_though_the_job_is_paused_and_then_cancelled(virtual):
     assert not extra.done()
     assert future.join()
     assert extra.result(0) == 1
+
+
+def test_run_now_is_refused_once_an_ending_job_has_let_go_of_its_call(virtual):
+    answers, argument = [], Payload()
+
+    def ask():
+        try:
+            answers.append(job.run_now())
+        except tickwell.RejectedError:
+            answers.append("refused")
+
+    weakref.finalize(argument, ask)
+    job = virtual.schedule_at_fixed_rate(1, nothing, argument, times=1)
+    del argument
+    virtual.advance(2)
+    assert answers == ["refused"] and job.runs == 1
 
 
 def test_a_tick_during_an_extra_run_waits_for_it(virtual):

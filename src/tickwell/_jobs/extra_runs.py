@@ -99,7 +99,7 @@ class ExtraRuns:
         self._final = run
 
     def request(self, job: PeriodicTask) -> ExtraRun:
-        while not job.done():
+        while job._load() > RUNNING:  # A job that is ending drops its call before it is done.
             run = old = self._requested.get()
             try:
                 if run is None or run._load() <= RUNNING:
@@ -107,7 +107,7 @@ class ExtraRuns:
                     if not self._requested.swap(old, run):
                         run._withdraw()
                         continue
-                if job.done():
+                if job._load() <= RUNNING:
                     break
                 if run._swap(UNCONFIRMED, ASAP) or not run.cancelled():
                     job._owner.loop.enqueue(run)
