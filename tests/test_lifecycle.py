@@ -302,6 +302,19 @@ class TestGraceful:
         assert executor.shutdown_gracefully().result(PATIENCE) is None and timer.cancelled()
 
 
+def test_a_worker_that_gets_ahead_of_the_cancelling_begins_no_job_with_a_timeout():
+    executor, leave = tickwell.ScheduledExecutor(workers=1), threading.Event()
+    first = executor.schedule(3600, nothing)
+    until(executor.submit(leave.wait, PATIENCE).running)
+    job = executor.schedule(0, nothing, timeout=3600)
+    on_loop(executor, nothing)
+    behind = executor.submit(nothing)
+    first.add_done_callback(lambda _: (leave.set(), until(behind.done)))
+    with stuck(executor, run_on="loop"):
+        executor.shutdown(wait=False, cancel_futures=True)
+    assert job.cancelled() and executor.await_termination(PATIENCE)
+
+
 def test_a_callback_that_nothing_would_await_is_refused(virtual):
     async def callback(*_):
         pass

@@ -108,6 +108,8 @@ class Try(Subtask, TaskFuture[None]):
 
     def _begin(self, word: int, now: int) -> bool:
         run, loop = self.run, self._owner.loop
+        if self._load() != word:  # Shutdown has closed it, and nothing would end a run begun now.
+            return False
         if not (run.begun or run.begin(now)):
             self._withdraw()
         elif run.lost_claim():  # That was while it waited for its turn.
