@@ -322,3 +322,17 @@ def test_a_patched_clock_makes_no_burst_and_does_no_lasting_harm(package, travel
         assert type(pickle.loads(pickle.dumps(daily.next_time))) is datetime.datetime
     """
     run_script(script)
+
+
+def test_a_resume_that_finds_no_slot_left_lets_the_last_run_try_again(virtual):
+    errors = [OSError()]
+
+    def flaky():
+        if errors:
+            raise errors.pop()
+
+    retry = tickwell.Retry(OSError, first=10, randomize=False)
+    job = virtual.schedule_cron("@hourly", flaky, tz="UTC", end=at(1), retry=retry)
+    virtual.advance(HOUR + 1)
+    assert job.pause() and job.resume() and job.done()
+    assert job.join(MINUTE) and (job.runs, job.failures) == (1, 0)

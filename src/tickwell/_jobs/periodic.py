@@ -213,7 +213,9 @@ class PeriodicTask(Timer):
         if native.load(self) != RUNNING:
             return False
         state = FAILED if self._failed else SUCCEEDED
-        self._retire(state)
+        self._owner.loop.retire(self, state)
+        if not self._uncounted:  # `resume` can end a job under a run, which may try again.
+            self._drop_call()
         return native.complete(self, RUNNING, state, self._last_error if self._failed else None)
 
     # The rest is for the rarer paths and the interpreted modules, so it is looked up by name.
