@@ -183,6 +183,18 @@ def test_once_the_loop_has_closed_the_next_call_ends_it(loop, run, call):
     assert executor.is_terminated()
 
 
+def test_a_coroutine_that_ends_as_the_loop_stops_keeps_its_outcome(loop):
+    async def last():
+        loop.stop()
+        return 1
+
+    executor = AsyncioExecutor(loop)
+    job = executor.submit(last)
+    loop.run_forever()
+    loop.close()
+    assert executor.is_terminated() and job.result(0) == 1
+
+
 @pytest.mark.parametrize("noticed", [False, True])
 @pytest.mark.parametrize("options", [{}, {"timeout": 3600}])
 def test_a_run_that_outlasts_the_loop_is_reported(loop, run, failures, options, noticed):

@@ -52,7 +52,10 @@ class CoroutineRun(RunInFlight):
             self._task.cancel()
 
     def on_loop_closed(self) -> None:
-        self._end(None, None, abort=True)
+        if self._task is not None and self._task.done():  # The loop stopped before it told us.
+            self._on_done(self._task)
+        else:
+            self._end(None, None, abort=True)
 
     def _on_done(self, task: asyncio.Task[Any]) -> None:
         job: Any = self._job
