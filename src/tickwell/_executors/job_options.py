@@ -142,6 +142,8 @@ class Repeating:
             if self._final_run:
                 job._extra_runs().owe_final_run(job)
             job._owner.loop.accept(job)
+            if job.done():  # A shutdown can end it through its final run, before it is registered.
+                job._refresh()
         except BaseException:
             job._withdraw()
             raise

@@ -15,7 +15,8 @@ cdef class PeriodicTask(Timer):
     cdef public int64_t _period, _times_left, _started
     cdef readonly int64_t _run_deadline, _runs, _failures, _skipped, _skipped_before, _last_success
     cdef int64_t _tick
-    cdef public object _jitter, _calendar, _extras, _alarm
+    cdef public object _jitter, _calendar, _extras
+    cdef object _alarm
     cdef object _last_error
 
     cdef bint _cancel(self, int64_t state) except -1

@@ -157,8 +157,7 @@ class PeriodicTask(Timer):
             self._rearm(now)
         ended = self._over and self._end()
         if self._alarm is not None:
-            self._alarm._withdraw()
-            self._alarm = None
+            self._replace_alarm(None)
         self._active = False
         native.fence()
         self._busy = False
@@ -253,6 +252,14 @@ class PeriodicTask(Timer):
         self._failed, self._over = error is not None, True
         if self._end():
             self._repair()
+
+    def _replace_alarm(self, alarm: Timer | None) -> None:
+        """The loop may renew it just as the run ends on another thread."""
+        native.lock(self)
+        old, self._alarm = self._alarm, alarm
+        native.unlock(self)
+        if old is not None:
+            old._withdraw()
 
     def _set_last_error(self, error: BaseException | None) -> None:
         native.lock(self)

@@ -166,7 +166,7 @@ class Reporter:
 
     def _look_at(self, job: Any, runs: int, after_ns: int) -> None:
         deadline = later(self._loop.now(), after_ns)
-        job._alarm = self._loop.call_at(deadline, partial(self._check_overrun, job, runs))
+        job._replace_alarm(self._loop.call_at(deadline, partial(self._check_overrun, job, runs)))
 
     def _check_overrun(self, job: Any, runs: int) -> None:
         if job._runs > runs + 1 or not job._busy:  # One that has timed out is counted already.

@@ -190,7 +190,9 @@ class Shutdown:
             self._halts.append(halt_at)
         if cutoff < min(self._cutoffs):
             self._cutoffs.append(cutoff)
-        self._loop.halt_at, self._loop.timer_cutoff = min(self._halts), min(self._cutoffs)
+        loop = self._loop  # Only what is stale is written, so that the loop undoes no request.
+        while (loop.halt_at, loop.timer_cutoff) != (low := (min(self._halts), min(self._cutoffs))):
+            loop.halt_at, loop.timer_cutoff = low
 
     def _announce(self, state: int) -> None:
         try:
