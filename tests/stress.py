@@ -76,6 +76,7 @@ class Record:
         self.runs, self.told, self.cancels = [], [], []
         self.floor = 0  # It may not start before this.
         self.tries = 1
+        self.pid = os.getpid()  # A finalizer may schedule a job in a forked child.
 
     def __call__(self, fails=False):
         self.runs.append(tickwell.now_ns())
@@ -211,7 +212,7 @@ class Round:
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(120)
-            inherited = [record for record in self.records if not record.future.done()]
+            inherited = [r for r in self.records if not r.future.done() and r.pid != os.getpid()]
             assert not inherited, f"a child inherited {inherited[0].future}"
             with suppress(tickwell.ShutdownError):
                 assert self.executor.schedule(0.001, pow, 2, 10).result() == 1024

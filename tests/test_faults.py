@@ -173,6 +173,9 @@ def test_a_root_log_handler_that_raises_stops_no_heartbeat(executor, monkeypatch
     until(lambda: beat.runs > runs + 1)
 
 
+@pytest.mark.skipif(
+    sys.version_info[:2] == (3, 13), reason="3.13 itself crashes if it has no memory for a lambda"
+)
 @pytest.mark.parametrize("count", [1, 10])
 @pytest.mark.parametrize("step", [23, pytest.param(1, marks=exhaustive)])
 def test_each_allocation_fails_in_turn(step, count):

@@ -85,8 +85,10 @@ class Reporter:
         self._loop.post(partial(self._tell, run, self._handler_of(job), False))
 
     def _handler_of(self, job: Task) -> Observer:
-        own = None if job._owner.scope is None else job._owner.scope.error_handler
-        return _first_given(own, self.error_handler, self.log_failure)
+        scope, handler = job._owner.scope, self.error_handler
+        if scope is not None and scope.error_handler is not None:
+            handler = scope.error_handler
+        return self.log_failure if handler is None else handler
 
     def wait_for_room(self) -> None:
         """On a worker. A loop that is not delivering may be waiting for this very thread."""
@@ -192,10 +194,6 @@ class Reporter:
                 else "if it has hung, timeout= cannot kill it, so limit the calls that it makes",
             )
         self._look_at(job, runs, MINUTE)
-
-
-def _first_given(*handlers: Observer | None) -> Observer:
-    return next(handler for handler in handlers if handler is not None)
 
 
 def _describe(error: BaseException | None) -> tuple[type, int]:
