@@ -3,6 +3,7 @@
 Afterwards a heartbeat must go on, every accepted future must end, and shutdown must work.
 """
 
+import asyncio
 import concurrent.futures as cf
 import contextlib
 import itertools
@@ -11,6 +12,7 @@ import sys
 import time
 from types import SimpleNamespace
 
+import looptime
 import pytest
 from faults import (
     A_WHILE,
@@ -27,6 +29,8 @@ from faults import (
 from support import PATIENCE, Polling, fail, run_script, running, until
 
 import tickwell
+from tickwell.aio import AsyncioExecutor
+from tickwell.testing import LoopClock
 
 OUTWARD = ["log", "stderr", "repr", "handler", "observer", "hook", "callback", "submit", "claims"]
 REAL_CLOCK = SimpleNamespace(now_ns=time.monotonic_ns, wall_ns=time.time_ns)
@@ -202,3 +206,22 @@ def test_timers_that_fall_due_while_the_address_space_is_capped_all_end():
         assert all(isinstance(timer.exception(0), MemoryError | None) for timer in timers)
         assert executor.stats().pending == 0
     """)
+
+
+@DURATIONS
+@pytest.mark.filterwarnings("ignore:coroutine .sleep. was never awaited")
+def test_a_coroutine_keeps_its_time_limit_whichever_reading_of_the_clock_fails(count):
+    async def main(faults):
+        async with AsyncioExecutor(clock=faults.clock(LoopClock())) as executor:
+            job = executor.schedule(0, asyncio.sleep, 3600, timeout=1)
+            faults.active = True
+            await asyncio.sleep(2)
+            faults.active = False
+            await asyncio.sleep(2)
+            assert job.done()
+
+    def attempt(faults):
+        with contextlib.closing(looptime.patch_event_loop(asyncio.new_event_loop())) as loop:
+            loop.run_until_complete(main(faults))
+
+    assert points_survived(attempt, "clock", count)

@@ -129,9 +129,11 @@ class Try(Subtask, TaskFuture[None]):
         error = self._timeout_error()
         if self._swap(RUNNING, FAILED):
             remote = self._owner.loop.run_of.get(self)
-            self.run.try_ended(self, None, error, False)
-            if remote is not None:
-                remote.stop(if_queued=True)
+            try:
+                self.run.try_ended(self, None, error, False)
+            finally:
+                if remote is not None:
+                    remote.stop(if_queued=True)
 
     def _timeout_error(self) -> TimeoutError:
         seconds = self.run.options.timeout_ns / 1e9
