@@ -137,3 +137,31 @@ def test_a_finalizer_may_call_the_executor_from_a_thread_that_it_is_still_starti
         executor.shutdown()
     """
     run_script(script, workers)
+
+
+def test_a_finalizer_may_take_the_last_idle_worker_at_any_allocation_of_a_submit():
+    run_script("""
+        import gc, threading, time, tickwell
+
+        class Litter:
+            def __del__(self):
+                executor.submit(lambda: (entered.set(), leave.wait()))
+                entered.wait()
+
+        kept = []
+        with tickwell.ScheduledExecutor(workers=1) as executor:
+            for allocations in range(12):
+                entered, leave = threading.Event(), threading.Event()
+                executor.submit(int).result()
+                time.sleep(0.01)  # The worker goes idle.
+                gc.collect()
+                litter = Litter()
+                litter.cycle = litter
+                kept += ([] for _ in range(100))  # A list that is reused is not an allocation.
+                del litter
+                gc.set_threshold(gc.get_count()[0] + allocations)
+                future = executor.submit(pow, 2, 3)
+                gc.set_threshold(700)
+                leave.set()
+                assert future.result() == 8
+    """)

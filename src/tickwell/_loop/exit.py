@@ -49,7 +49,7 @@ class ExitHandler:
         loop.exiting = True
         for job in filter(self.ignores, loop.jobs()):
             job._withdraw()
-        for run, job in list(loop.in_flight.items()):
+        for run, job in loop.in_flight.copy().items():
             if self.ignores(job):
                 loop.remove_run(run)
         if not self._quiet:
@@ -109,7 +109,7 @@ class ExitHandler:
         for runner in [loop.runner, *([] if placement is None else placement.runners())]:
             if runner.held is not None and not runner.held.done():
                 running.append(runner.held)  # As it ends, it leaves `jobs` before it is done.
-        for run, job in list(loop.in_flight.items()):
+        for run, job in loop.in_flight.copy().items():
             if job._owner.scope is not None:
                 job._owner.scope.members.pop(run, None)
         loop.start_afresh()

@@ -214,7 +214,7 @@ class Shutdown:
         for task in loop.internal_tasks() if halted else ():
             if not task._flags & TIMER:
                 task._close()
-        for run, job in list(loop.in_flight.items()):
+        for run, job in loop.in_flight.copy().items():
             run.reconsider()
             if halted:
                 loop.stop(job)

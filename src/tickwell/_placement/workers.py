@@ -82,9 +82,12 @@ class Workers(Placement):
         return True
 
     def _wake(self, loop: EventLoop) -> None:
-        if last := self._idle[-1:]:
-            last[0].wakeup.set()
-            return
+        if self._idle:
+            try:  # A slice would crash Python 3.11 if the list shrank during a collection.
+                self._idle[-1].wakeup.set()
+                return
+            except IndexError:
+                pass
         if len(self._workers) < self._limit:
             try:
                 self.grow(loop)
