@@ -57,11 +57,13 @@ def interrupted(call, handler, at):
         return trace
 
     before = sys.gettrace()
+    gc.disable()  # Older garbage would add the lines of its finalizers.
     sys.settrace(trace)
     try:
         outcome = call()
     finally:
         sys.settrace(before)
+        gc.enable()
     return outcome if next(lines) > at else None
 
 
