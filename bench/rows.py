@@ -53,7 +53,7 @@ MAIN = [
     Row("poll", "timers.fire", "uvloop", 2.5, variant="subclass"),
     Row("reset", "timers.reset", "uvloop", 15, netty=True),
     Row("periodic", "periodic.always_due", "uvloop", 2.5, netty=True, others=("asyncio",)),
-    Row("heartbeats", "periodic.heartbeats", "uvloop", 2, variant="slack", most_rounds=3),
+    Row("heartbeats", "periodic.heartbeats", "uvloop", 2, variant="slack"),
     Row("submit", "futures.submit", "pool", 28, netty=True),
     Row("callback", "futures.submit_with_callback", "pool", 25, netty=True),
     Row("round trip", "futures.round_trip", "pool", 1.3, netty=True),
@@ -74,7 +74,9 @@ _REDIS = ("redis", "redis-server")
 
 # Where the peer is "compiled", it is tickwell itself without the feature.
 MORE = [
-    _more("churn in a scope", "timers.churn", "compiled", 1 / 1.3, variant="scope"),
+    _more(
+        "churn in a scope", "timers.churn", "compiled", 1 / 1.3, variant="scope", most_rounds=None
+    ),
     _more("churn from 1 thread", "timers.churn_from_threads 1", "uvloop"),
     _more("churn from 2 threads", "timers.churn_from_threads 2", "uvloop"),
     _more("churn on uvloop", "timers.churn", "uvloop", variant="uvloop"),
