@@ -149,7 +149,7 @@ def every_kind_of_job(executor, faults, pool, coroutines=False):
         return future
 
     def debounced(job):
-        debouncer = tickwell.Debouncer(executor, 60, int, **job)
+        debouncer = tickwell.Debouncer(executor, 3, int, **job)  # Shutdown waits if `flush` fails.
         debouncer()
         return debouncer.flush()
 
