@@ -145,10 +145,11 @@ def test_a_finalizer_may_take_the_last_idle_worker_at_any_allocation_of_a_submit
 
         class Litter:
             def __del__(self):
-                executor.submit(lambda: (entered.set(), leave.wait()))
-                entered.wait()
+                if submitting and threading.current_thread() is threading.main_thread():
+                    executor.submit(lambda: (entered.set(), leave.wait()))
+                    entered.wait()
 
-        kept = []
+        kept, submitting = [], False
         with tickwell.ScheduledExecutor(workers=1) as executor:
             for allocations in range(12):
                 entered, leave = threading.Event(), threading.Event()
@@ -159,8 +160,10 @@ def test_a_finalizer_may_take_the_last_idle_worker_at_any_allocation_of_a_submit
                 litter.cycle = litter
                 kept += ([] for _ in range(100))  # A list that is reused is not an allocation.
                 del litter
+                submitting = True
                 gc.set_threshold(gc.get_count()[0] + allocations)
                 future = executor.submit(pow, 2, 3)
+                submitting = False
                 gc.set_threshold(700)
                 leave.set()
                 assert future.result() == 8
