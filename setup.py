@@ -9,7 +9,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 PACKAGE = Path("src/tickwell")
-NATIVE = PACKAGE / "_util" / "native.h"
+HEADERS = PACKAGE / "_util"
 FORM = os.environ.get("TICKWELL_BUILD", "").strip().lower()
 if FORM not in ("", "pure", "compiled"):
     raise SystemExit(
@@ -36,16 +36,17 @@ def extensions() -> list[Extension]:
         Extension(
             ".".join(pxd.with_suffix("").relative_to("src").parts),
             [pxd.with_suffix(".py").as_posix()],
-            include_dirs=[NATIVE.parent.as_posix()],
-            depends=[NATIVE.as_posix()],
+            include_dirs=[HEADERS.as_posix()],
+            depends=[header.as_posix() for header in HEADERS.glob("*.h")],
             extra_compile_args=[] if os.name == "nt" else ["-O2", "-g0", "-fno-plt"],
         )
         for pxd in sorted(PACKAGE.rglob("*.pxd"))
-        if pxd.stem != "native"  # It is inlined into the others.
+        if not pxd.stem.startswith("native")  # These are inlined into the others.
     ]
     return cythonize(
         modules,
         build_dir="build/c",
+        force=True,  # It does not notice every change of a .pxd, and stale C would crash.
         include_path=["src"],
         compiler_directives={
             "language_level": 3,

@@ -17,6 +17,7 @@ from tickwell._loop.base_loop import WALL_CHECK_NS
 from tickwell._loop.driver import Driver
 from tickwell._loop.event_loop import EventLoop
 from tickwell._placement.coroutines import CoroutineRun
+from tickwell._util import native
 from tickwell._util.clock import later, system_now
 from tickwell._util.states import NEVER, PERIODIC, SHUTDOWN
 
@@ -34,7 +35,7 @@ class AsyncioDriver(Driver):
         self._context = Context()  # So that the loop's handles hold nobody's variables.
         self._timer: asyncio.Handle | None = None
         self._timer_is_for = NEVER
-        self._hook: object = self  # See `in_loop`.
+        self._hook: object = None  # It is kept so that nothing else gets its id.
         self._last_thread = threading.get_ident() if _get_running_loop() is host else 0
         self._closed = False  # Whether somebody has acted on the host's closing.
         self._pass_wanted = False
@@ -42,13 +43,12 @@ class AsyncioDriver(Driver):
         self._stand_in_thread = 0
 
     def in_loop(self, loop: Any) -> bool:
-        # Asking for the running loop costs a system call on Python 3.11. A loop puts a hook of its
-        # own on its thread for as long as it runs there, which is cheaper to look for.
-        hook = sys.get_asyncgen_hooks()[0]
-        if hook is self._hook:
-            return True
         if _get_running_loop() is self._host:
+            # Asking that costs a system call on Python 3.11. A loop puts a hook of its own on its
+            # thread for as long as it runs there, so ours looks for that before it asks us.
+            hook = sys.get_asyncgen_hooks()[0]
             if getattr(hook, "__self__", None) is self._host:
+                loop.host_hook = id(hook)
                 self._hook = hook
             return True
         if not self._host.is_closed():
@@ -60,7 +60,7 @@ class AsyncioDriver(Driver):
 
     def wake(self, loop: EventLoop) -> None:
         sleep, host = loop.sleeps, self._host
-        here = sys.get_asyncgen_hooks()[0] is self._hook and asyncio.current_task(host) is not None
+        here = native.asyncgen_hook() == loop.host_hook and asyncio.current_task(host) is not None
         try:  # A signal handler runs on the loop's thread too, but in no task while that sleeps.
             soon = host.call_soon if here else host.call_soon_threadsafe
             soon(self._turn, loop, context=self._context)

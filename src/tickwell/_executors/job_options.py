@@ -14,10 +14,10 @@ from tickwell._jobs.periodic import new_periodic
 from tickwell._jobs.periodic_future import PeriodicFuture
 from tickwell._jobs.placement import Placement
 from tickwell._jobs.retry import Retry
-from tickwell._jobs.task import Task, name_of
+from tickwell._jobs.task import Task, equip, name_of
 from tickwell._placement.external import External, RunOn, check_run_on
-from tickwell._util import native, process
-from tickwell._util.checks import check_not_generator, checked_context, checked_name, whole_number
+from tickwell._util import process
+from tickwell._util.checks import check_not_generator, whole_number
 from tickwell._util.clock import later, to_ns
 from tickwell._util.durations import Duration, nonnegative_ns, positive_ns
 from tickwell._util.errors import quote
@@ -73,11 +73,6 @@ def supervised(
         retry._attempts  # noqa: B018  # It raises if a subclass has skipped `__init__`.
     inner = Owner(owner.loop, owner.placement, None)
     return Owner(owner.loop, Supervised(inner, timeout_ns, retry, new_claim), owner.scope)
-
-
-def equip(job: Task, name: str | None, context: Context | None) -> None:
-    job._name = name_of(job._fn) if name is None else checked_name(name)
-    job._context = native.capture_context() if context is None else checked_context(context).copy()
 
 
 class Repeating:
@@ -142,8 +137,6 @@ class Repeating:
             if self._final_run:
                 job._extra_runs().owe_final_run(job)
             job._owner.loop.accept(job)
-            if job.done():  # A shutdown can end it through its final run, before it is registered.
-                job._refresh()
         except BaseException:
             job._withdraw()
             raise

@@ -7,11 +7,12 @@ from contextvars import Context
 from datetime import datetime, tzinfo
 from typing import TypeVar, TypeVarTuple, Unpack
 
-from tickwell._executors.job_options import Claims, Repeating, equip, placed, supervised
+from tickwell._executors.job_options import Claims, Repeating, placed, supervised
 from tickwell._executors.scheduling import Delaying
 from tickwell._jobs.cadence import Calendar, Missed, read_missed
 from tickwell._jobs.periodic_future import PeriodicFuture
 from tickwell._jobs.retry import Retry
+from tickwell._jobs.task import equip
 from tickwell._jobs.timer import ScheduledFuture, new_timer
 from tickwell._placement.external import RunOn
 from tickwell._util.checks import not_callable

@@ -44,6 +44,7 @@ class ScheduledTask(PolledTimer):
         raise TypeError("a ScheduledTask comes from an executor's poll_scheduled_task()")
 
 
+native.recycle(ScheduledTask)
 _ScheduledTask, _NEVER = ScheduledTask, NEVER  # Compiled, these are C variables.
 
 

@@ -10,24 +10,23 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, Unpack
 
-from tickwell._executors.job_options import equip, placed, supervised
+from tickwell._executors.job_options import placed, supervised
 from tickwell._futures import promise
 from tickwell._futures.future import Future
 from tickwell._futures.owner import Owner
 from tickwell._futures.promise import Promise
 from tickwell._jobs import task, timer
 from tickwell._jobs.retry import Retry
-from tickwell._jobs.task import Task, TaskFuture
+from tickwell._jobs.task import TaskFuture
 from tickwell._jobs.timer import ScheduledFuture
 from tickwell._placement.external import RunOn
-from tickwell._util import clock, native
+from tickwell._util import clock
 from tickwell._util.checks import not_callable
 from tickwell._util.durations import Duration
 from tickwell._util.states import ASAP, EXECUTED, ON_LOOP, SUBMITTED
 
 P = ParamSpec("P")
 T = TypeVar("T")
-K = TypeVar("K", bound=Task)
 Ts = TypeVarTuple("Ts")
 
 # Compiled, these are C variables, and the names that annotations use stay in the module.
@@ -46,7 +45,9 @@ class Submitting:
             raise not_callable(fn, "submit(fn, *args)")
         call = partial(fn, **kwargs) if kwargs else fn
         job = task.new_task(_TaskFuture, self._job_owner, ASAP, SUBMITTED, call, args)
-        return _accept(job, None)
+        task.equip(job, None, None)
+        job._owner.loop.accept(job)
+        return job
 
     def new_promise(self) -> Promise[Any]:
         """A future that you complete, whose listeners run on this executor."""
@@ -64,7 +65,8 @@ class Executing:
         if not callable(fn):
             raise not_callable(fn, "execute(fn, *args)")
         job = task.new_task(_TaskFuture, self._job_owner, ASAP, EXECUTED | ON_LOOP, fn, args)
-        _accept(job, None)
+        task.equip(job, None, None)
+        job._owner.loop.accept(job)
 
 
 class Delaying:
@@ -88,29 +90,17 @@ class Delaying:
         """Run `fn(*args)` once, `delay` seconds from now."""
         if not callable(fn):
             raise not_callable(fn, "schedule(delay, fn, *args)", delay)
-        owner = self._job_owner
-        if timeout is not None or retry is not None or not _runs_there(owner, run_on):
-            owner = supervised(placed(owner, run_on), timeout, retry)
-        return _after(owner, delay, fn, args, name, context)  # type: ignore[no-any-return]
+        owner = _with_options(self._job_owner, run_on, timeout, retry)
+        job = timer.new_timer(
+            _ScheduledFuture, owner, clock.after(owner.loop.now(), delay, "delay"), 0, fn, args
+        )
+        task.equip(job, name, context)
+        owner.loop.accept(job)
+        return job
 
 
-def _runs_there(owner: Owner, run_on: Any) -> bool:
-    """Whether `run_on` changes nothing."""
-    return run_on is None or (owner.placement is None and type(run_on) is str and run_on == "loop")
-
-
-def _after(owner: Owner, delay: Any, fn: Any, args: Any, name: Any, context: Any) -> Any:
-    deadline = clock.later(owner.loop.now(), clock.to_ns(delay, "delay"))
-    job = timer.new_timer(_ScheduledFuture, owner, deadline, 0, fn, args)
-    if context is None and (name is None or type(name) is str):
-        return _accept(job, name)
-    equip(job, name, context)
-    owner.loop.accept(job)
-    return job
-
-
-def _accept(job: K, name: Any) -> K:
-    job._name = task.name_of(job._fn) if name is None else name
-    job._context = native.capture_context()
-    job._owner.loop.accept(job)
-    return job
+def _with_options(owner: Owner, run_on: Any, timeout: Any, retry: Any) -> Owner:
+    stays = run_on is None or (owner.placement is None and type(run_on) is str and run_on == "loop")
+    if stays and timeout is None and retry is None:
+        return owner
+    return supervised(placed(owner, run_on), timeout, retry)

@@ -5,6 +5,7 @@ from tickwell._util cimport native
 from tickwell._util.atomic cimport Atomic
 
 cdef int64_t LISTENER, USED
+cdef type _Callback
 
 @cython.final
 cdef class Callback(Atomic):

@@ -37,8 +37,12 @@ class Callback(Atomic):
         return fn if native.load(self) == kind else None
 
 
+native.recycle(Callback)
+_Callback = Callback  # Compiled, `Callback.__new__` would go round the free list.
+
+
 def new_callback(kind: int, fn: Any) -> Callback:
-    callback: Callback = Callback.__new__(Callback)
+    callback: Callback = _Callback.__new__(_Callback)
     native.init(callback, kind)
     callback.fn = fn
     return callback

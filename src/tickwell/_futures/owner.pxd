@@ -8,7 +8,7 @@ cdef int64_t NEVER
 
 cdef class Loop(Atomic):
     cdef readonly object clock, random
-    cdef readonly bint awaits, inline
+    cdef readonly bint is_open, awaits, inline
     cdef public int64_t halt_at, timer_cutoff
     cdef public bint exiting
     cdef readonly dict in_flight, run_of
@@ -19,8 +19,8 @@ cdef class Loop(Atomic):
     cpdef bint in_loop(self) except -1
     cpdef void post(self, message) except *
     cpdef void accept(self, job) except *
-    cdef int update(self, timer) except -1
-    cdef int retire(self, job, int64_t state) except -1
+    cdef int update(self, timer, int64_t word) except -1
+    cdef int retire(self, Atomic task, int64_t state) except -1
 
 @cython.final
 cdef class ScopeState:

@@ -24,6 +24,7 @@ class Loop(Atomic):
 
     def __init__(self, clock: Clock, random: Random | None, awaits: bool, inline: bool) -> None:
         native.init(self, OPEN)
+        self.is_open = True  # It is quicker to read than the word, and falls before that rises.
         self.clock = clock
         self.random = random  # Where jitter comes from, if not from the system.
         self.awaits = awaits  # Whether it can run coroutines.
@@ -47,6 +48,7 @@ class Loop(Atomic):
         return native.load(self)  # type: ignore[no-any-return]
 
     def raise_state(self, state: int) -> None:
+        self.is_open = False
         while (old := native.load(self)) < state and not native.swap(self, old, state):
             pass
 
@@ -67,11 +69,11 @@ class Loop(Atomic):
         """Take a new job, or raise."""
         raise NotImplementedError
 
-    def update(self, timer: Timer) -> None:
-        """Make the queue agree with a timer's word, now or soon."""
+    def update(self, timer: Timer, word: int) -> None:
+        """Make the queue agree with a timer, now or soon. Its `word` has just been read."""
         raise NotImplementedError
 
-    def retire(self, job: Task, state: int) -> None:
+    def retire(self, task: Task, state: int) -> None:
         """Stop counting a job that is ending in `state`. It can be repeated."""
         raise NotImplementedError
 

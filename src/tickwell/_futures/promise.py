@@ -76,6 +76,9 @@ class Promise(PromiseState, Future[T]):
         def set_result(self, result: T) -> None: ...
 
 
+native.recycle(Promise)
+
+
 def new_promise(cls: type[K], owner: Owner) -> K:
     promise = cls.__new__(cls)
     native.init(promise, ASAP)

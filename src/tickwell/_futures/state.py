@@ -105,6 +105,8 @@ class FutureState(Atomic):
 
     def _when_done(self, fn: Any) -> Callback:
         callback = self._add(CALLBACK, fn)
+        if native.is_hidden(self):  # Then it is sure to end, and the callback to let go of `fn`.
+            native.hide(callback)
         if native.load(self) < RUNNING:
             interrupt = self._call("done-callback", self._remove(callback))
             if interrupt is not None:
@@ -139,7 +141,7 @@ class FutureState(Atomic):
         if first is None:
             return
         more = first._side
-        if more is None and native.load(first) == CALLBACK:
+        if more is None and native.load(first) <= CALLBACK:
             interrupt = self._call("done-callback", first.take())
         else:
             # Listeners are queued first, so that one who wakes and then submits comes after them.

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
+from importlib import import_module
 from typing import Any
 
+from tickwell._futures.callbacks import Callback
 from tickwell._futures.state import FutureState
 from tickwell._util import clock, native
 from tickwell._util.errors import DeadlockError
-from tickwell._util.states import RUNNING, WAITER
+from tickwell._util.states import FAILED, RUNNING, WAITER
 from tickwell._util.threads import Wakeup
 
 
@@ -36,21 +39,20 @@ def deadlock(future: FutureState) -> DeadlockError:
 
 
 def suspend(future: Any) -> Generator[Any, None, Any]:
-    import asyncio
-
+    asyncio = sys.modules.get("asyncio") or import_module("asyncio")
     try:
-        if not future.done():
+        if not _is_done(future):
             waker = TaskWaker(asyncio)
-            waiter = future._watch(WAITER, waker)
+            waiter = _watch(future, waker)
             try:
-                if not future.done():
+                if not _is_done(future):
                     yield from waker.woken
             except asyncio.CancelledError:
                 future.cancel()
                 raise
             finally:
-                future._unwatch(waiter)
-        if future.cancelled():
+                _unwatch(future, waiter)
+        if _is_cancelled(future):
             raise asyncio.CancelledError
         return future.result()
     finally:
@@ -60,23 +62,38 @@ def suspend(future: Any) -> Generator[Any, None, Any]:
 class TaskWaker:
     """Resumes the task that awaits `woken`, from any thread."""
 
-    __slots__ = ("_running_loop", "woken")
+    __slots__ = ("_loop", "_running_loop", "woken")
 
     def __init__(self, asyncio: Any) -> None:
-        self.woken = asyncio.get_running_loop().create_future()
+        self._loop = asyncio.get_running_loop()
         self._running_loop = asyncio._get_running_loop
+        self.woken = self._loop.create_future()
 
     def __call__(self, _: object = None) -> None:
-        woken = self.woken
-        if woken.done():
+        if self.woken.done():
             return
-        if self._running_loop() is woken.get_loop():
-            woken.set_result(None)
+        if self._running_loop() is self._loop:
+            self.woken.set_result(None)
             return
         try:
-            woken.get_loop().call_soon_threadsafe(self)
+            self._loop.call_soon_threadsafe(self)
         except RuntimeError:
             pass  # Its loop has closed.
+
+
+# A generator's variables cannot have C types, so these reach the future's C methods for it.
+
+
+def _watch(future: FutureState, waker: TaskWaker) -> Callback:
+    return future._add(WAITER, waker)
+
+
+def _unwatch(future: FutureState, waiter: Callback) -> None:
+    future._remove(waiter)
+
+
+def _is_cancelled(future: FutureState) -> bool:
+    return bool(FAILED < native.load(future) < RUNNING)
 
 
 def _is_done(future: FutureState) -> bool:

@@ -10,7 +10,7 @@ cdef int64_t RUNNING, SUCCEEDED
 @cython.final
 cdef class TimeLimit:
     cdef object _source, _promise, _delay, _timer
-    cdef Callback _on_source
+    cdef Callback _on_source, _on_promise, _on_timer
     cdef bint _expired
 
     cdef int start(self, executor) except -1

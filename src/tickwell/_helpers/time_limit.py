@@ -19,7 +19,10 @@ _USAGE = "with_timeout(executor, future, delay)"
 class TimeLimit:
     """It is its timer's job, and the one callback of its source, its timer and its promise."""
 
-    __slots__ = ("_delay", "_expired", "_on_source", "_promise", "_source", "_timer")
+    __slots__ = (
+        *("_source", "_promise", "_timer", "_delay", "_expired"),
+        *("_on_source", "_on_promise", "_on_timer"),
+    )
 
     def __init__(self, source: Any, promise: Any, delay: Any) -> None:
         self._source = source
@@ -27,12 +30,14 @@ class TimeLimit:
         self._delay = delay
         self._expired = False
         self._timer: Any = None
-        self._on_source: Callback | None = None
+        self._on_source: Callback | None = None  # These stay None on another library's future.
+        self._on_promise: Callback | None = None
+        self._on_timer: Callback | None = None
 
     def start(self, executor: Any) -> None:
         self._timer = executor.schedule(self._delay, self, name="with_timeout", run_on="loop")
-        _when_done(self._promise, self)
-        _when_done(self._timer, self)
+        self._on_promise = _when_done(self._promise, self)
+        self._on_timer = _when_done(self._timer, self)
         self._on_source = _when_done(self._source, self)
         if _is_done(self._promise):
             self._leave_source()
@@ -49,6 +54,9 @@ class TimeLimit:
 
     def _follow(self, ended: Any) -> None:
         if ended is self._source:
+            if self._on_timer is not None and self._on_promise is not None:
+                self._on_timer.take()  # Neither has anything left to do.
+                self._on_promise.take()
             self._timer.cancel()
             if isinstance(ended, FutureState) and native.load(ended) == SUCCEEDED:
                 self._promise.try_set_result(native.outcome(ended))

@@ -105,7 +105,7 @@ class PeriodicTask(Timer):
                     self._owner.scope.discard(self)
                 if self._side is not None:
                     self._wake(JOINER)
-        loop.update(self)
+        loop.update(self, word)
 
     def _reserve(self) -> bool:
         if self._busy:

@@ -34,6 +34,7 @@ cdef class Subtask(Task):
 
 @cython.locals(task=Task)
 cpdef Task new_task(type cls, Owner owner, int64_t word, int flags, fn, tuple args)
+cpdef int equip(Task job, name, context) except -1
 cpdef bint copy_call(Task source, Task target) except -1
 cpdef bint begin(Task job, int64_t word, int64_t now) except -1
 cpdef int release(Task job) except -1

@@ -26,6 +26,7 @@ from tickwell._futures.owner import Owner
 from tickwell._futures.run import Run
 from tickwell._futures.state import FutureState
 from tickwell._util import native
+from tickwell._util.checks import checked_context, checked_name
 from tickwell._util.errors import not_awaited, quote
 from tickwell._util.public import public
 from tickwell._util.states import (
@@ -83,12 +84,13 @@ class Task(FutureState):
         word = native.load(self)
         if word < RUNNING:
             self._retire(word)
-            if self._owner.scope is not None:
-                self._owner.scope.discard(self)
 
     def _retire(self, state: int) -> None:
-        self._owner.loop.retire(self, state)
+        owner = self._owner
+        owner.loop.retire(self, state)
         self._drop_call()
+        if owner.scope is not None:
+            owner.scope.discard(self)
 
     def _drop_call(self) -> None:
         native.lock(self)
@@ -98,7 +100,8 @@ class Task(FutureState):
 
     def _complete(self, state: int, value: Any) -> None:
         """End a running task. Whoever sees it done finds its place free and its call gone."""
-        self._retire(state)
+        self._owner.loop.retire(self, state)
+        self._drop_call()
         if native.complete(self, RUNNING, state, value):
             if self._owner.scope is not None:
                 self._owner.scope.discard(self)
@@ -188,8 +191,6 @@ class Task(FutureState):
         while (word := native.load(self)) >= RUNNING and not native.swap(self, word, WITHDRAWN):
             pass
         self._retire(WITHDRAWN)
-        if self._owner.scope is not None:
-            self._owner.scope.discard(self)
 
     def _stop_requested(self) -> bool:
         scope, loop = self._owner.scope, self._owner.loop
@@ -211,6 +212,9 @@ class TaskFuture(Task, Future[T]):
 
     def _label(self) -> str:
         return f"Future {quote(self._name)} {self._status()}"
+
+
+native.recycle(TaskFuture)
 
 
 class Subtask(Task):
@@ -246,6 +250,15 @@ def new_task(
     task._context = None
     task._name = ""
     return task
+
+
+def equip(job: Task, name: str | None, context: Context | None) -> None:
+    """Give a new job its name and context, by default its function's and its caller's."""
+    known = native.qualname(job._fn) if name is None else name
+    if type(known) is not str:
+        known = name_of(job._fn) if name is None else checked_name(name)
+    job._name = known
+    job._context = native.capture_context() if context is None else checked_context(context).copy()
 
 
 def copy_call(source: Task, target: Task) -> bool:

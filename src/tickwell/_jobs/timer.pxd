@@ -12,6 +12,7 @@ cdef class Timer(Task):
     cdef int64_t _deadline, _sequence, _filed_deadline, _filed_sequence
     cdef int32_t _slot, _index
 
+    @cython.locals(word=int64_t)
     cdef int _update(self) except -1
     cdef bint _begin(self, int64_t word, int64_t now) except -1
     cdef int _release(self, int64_t now) except -1

@@ -51,10 +51,9 @@ class Timer(Task):
     def reschedule(self, delay: Duration) -> bool:
         """Move the next run to `delay` from now. Returns False if it can no longer be moved."""
         loop = self._owner.loop
-        ns = clock.to_ns(delay, "delay")
-        if self._flags & ON_WALL or native.load(loop) > ORPHANED:
+        deadline = clock.after(loop.now(), delay, "delay")
+        if self._flags & ON_WALL or (not loop.is_open and native.load(loop) > ORPHANED):
             return False
-        deadline = clock.later(loop.now(), ns)
         try:
             while True:
                 old = native.load(self)
@@ -74,8 +73,10 @@ class Timer(Task):
         return True
 
     def _update(self) -> None:
-        Task._update(self)
-        self._owner.loop.update(self)
+        word = native.load(self)
+        if word < RUNNING:
+            self._retire(word)
+        self._owner.loop.update(self, word)
 
     def _begin(self, word: int, now: int) -> bool:
         if not native.swap(self, word, RUNNING):
@@ -85,7 +86,7 @@ class Timer(Task):
 
     def _release(self, now: int) -> None:
         if native.load(self) >= ASAP:  # It was moved while it waited for a worker.
-            self._owner.loop.update(self)
+            self._update()
 
     def _due(self) -> int:
         """The deadline, on the timer's own clock."""
@@ -137,6 +138,9 @@ class ScheduledFuture(Timer, Future[T]):
     def _label(self) -> str:
         label = f"{type(self).__name__} {quote(self.name)} {self._status()}"
         return label if self.done() else f"{label}, due in {self.delay():.3f}s"
+
+
+native.recycle(ScheduledFuture)
 
 
 def new_timer(cls: type[K], owner: Owner, deadline: int, flags: int, fn: Any, args: Any) -> K:

@@ -40,6 +40,7 @@ from tickwell._util.states import (
     TIMER,
     UNFILED,
 )
+from tickwell._util.threads import threads_are_green
 
 WALL_CHECK_NS = 10 * SECOND  # How long we trust the wall clock not to step.
 
@@ -52,6 +53,7 @@ class BaseLoop(Loop):
     ) -> None:
         Loop.__init__(self, source, driver.random, driver.awaits, driver.inline)
         self.driver = driver
+        self._executor = driver.executor
         self.owner = Owner(self, placement, None)
         self.reporter = Reporter(self, options.error_handler, options.slow_ns)
         self.runner = Runner(self, driver, self.reporter)
@@ -59,8 +61,8 @@ class BaseLoop(Loop):
         self._internal = native.registry()  # Extra runs, and timers of our own.
         self._timers = TimerQueue()
         self._wall_timers = TimerQueue()
-        self._polled: list[Any] = []
         self._system_clock = source is SYSTEM_CLOCK
+        self._green = threads_are_green()
         self._wall_offset = 0
         self._checked_offset = ASAP  # The wall clock less ours, when the loop last compared them.
 
@@ -77,7 +79,7 @@ class BaseLoop(Loop):
         return NEVER if wall_ns == NEVER else clamp(wall_ns - self._wall_offset)
 
     def in_loop(self) -> bool:
-        return self.driver.executor.in_event_loop()
+        return self._executor.in_event_loop()
 
     def wait(self, future: Any, timeout_ns: int) -> bool:
         return self.driver.wait(self, future, timeout_ns)
@@ -89,7 +91,7 @@ class BaseLoop(Loop):
         try:
             native.enter(self._jobs, task)
             if task._flags & TIMER:
-                self._arm(task)  # type: ignore[arg-type]
+                self._file(task)  # type: ignore[arg-type]
             else:
                 self.enqueue(task)
         except BaseException:
@@ -101,16 +103,15 @@ class BaseLoop(Loop):
         if part._owner.scope is not None:
             part._owner.scope.members[part] = None
 
-    def retire(self, job: Any, state: int) -> None:
-        task = job
+    def retire(self, task: Task, state: int) -> None:
         native.leave(self._internal if task._flags & INTERNAL else self._jobs, task)
 
     def enqueue(self, task: Task) -> None:
-        self.driver.executor.execute(self._start, task)
+        self._executor.execute(self._start, task)
 
     def post(self, message: Callable[[], object]) -> None:
         try:
-            self.driver.executor.execute(message)
+            self._executor.execute(message)
         except Exception:  # The loop is gone, and a message is never refused.
             call_late(message)
 
@@ -119,28 +120,28 @@ class BaseLoop(Loop):
         alarm: Timer = timers.new_timer(ScheduledFuture, self.owner, deadline, INTERNAL, None, ())
         alarm._message = message  # type: ignore[attr-defined]
         self.register(alarm)
-        self.update(alarm)
+        self.update(alarm, deadline)
         return alarm
 
-    def update(self, timer: Any) -> None:
+    def update(self, timer: Any, word: int) -> None:
         try:
-            self._arm(timer)
+            self._file(timer)
         except Exception as refusal:  # An ended timer is dropped anyway when its place comes up.
             if not timer.done():
                 log.exception("execute() refused the news that %s has moved", quote(timer))
                 if timer._flags & PERIODIC and timer._load() >= ASAP:
                     timer._end_now(refusal)
 
-    def _arm(self, timer: Timer) -> None:
+    def _file(self, timer: Timer) -> None:
         queue = self._wall_timers if timer._flags & ON_WALL else self._timers
         if not queue.busy and self.in_loop():
             queue.file(timer)
         else:
-            self.driver.executor.execute(self._arm_later, timer)
+            self._executor.execute(self._file_later, timer)
 
-    def _arm_later(self, timer: Timer) -> None:
+    def _file_later(self, timer: Timer) -> None:
         self._catch_up()
-        self._arm(timer)
+        self._file(timer)
 
     def interrupt(self, job: Task) -> bool:
         """`cancel()` has found `job` running. Returns whether it was between tries."""
@@ -229,22 +230,18 @@ class BaseLoop(Loop):
         """Remove and return the earliest timer that is due by `by`."""
         if not self._catch_up():
             return None
-        queue, taken = self._timers, self._polled
         if self._wall_timers.size:
             self._check_wall_clock()
             on_wall = self._wall_timers.next_deadline(True)
             if on_wall != NEVER and self._wall_deadline(on_wall, NEVER) <= max(by, self.now()):
                 return self._poll_either(by, on_wall)
-        queue.take(by, 1, taken)
-        return taken.pop() if taken else None
+        return self._timers.take_first(by)
 
     def _poll_either(self, by: int, on_wall: int) -> Timer | None:
-        both: list[Timer] = []
-        self._timers.take(by, 1, both)
-        self._wall_timers.take(on_wall, 1, both)
-        both.sort(key=Timer._sort_key)
+        firsts = (self._timers.take_first(by), self._wall_timers.take_first(on_wall))
+        both = sorted(filter(None, firsts), key=Timer._sort_key)
         for later_one in both[1:]:
-            self._arm(later_one)
+            later_one._refresh()
         return both[0] if both else None
 
     def _start(self, task: Task) -> None:
@@ -252,7 +249,7 @@ class BaseLoop(Loop):
 
     def start_here(self, task: Task, word: int, in_loop: bool) -> None:
         """Start a task or a polled timer outside a pass."""
-        runner, thread = self.runner, threading.get_ident()
+        runner, thread = self.runner, threading.get_ident() if self._green else native.thread_key()
         outer = running_on.get(thread)
         if outer is not None or not in_loop:
             runner = Runner(self, self.driver, self.reporter)
@@ -268,18 +265,15 @@ class BaseLoop(Loop):
             task._refresh()
             raise
         finally:
-            if outer is None:
+            if outer is None and not in_loop:
                 running_on.pop(thread, None)
             else:
-                running_on[thread] = outer
+                running_on[thread] = outer  # The loop keeps its entry, which saves time.
 
     def _fire(self, timer: Timer, deadline: int, runner: Runner) -> None:
         """Start a timer that was taken from its queue at `deadline`, unless it has moved since."""
-        if timer._slot != UNFILED:
-            return
-        if timer._sequence != timer._filed_sequence or (
-            timer._flags & ON_WALL and self.clock.wall_ns() < deadline
-        ):
+        moved = timer._slot != UNFILED or timer._sequence != timer._filed_sequence
+        if moved or (timer._flags & ON_WALL and self.clock.wall_ns() < deadline):
             timer._update()
         elif not timer._flags & INTERNAL:
             runner.dispatch(timer, deadline)

@@ -31,7 +31,7 @@ class Driver:
     awaits = False  # Whether it has `spawn`.
     inline = False  # Whether every job runs on the loop, whatever its `run_on`.
     random: Random | None = None
-    executor: AbstractEventExecutor  # Only for a loop that makes no passes of its own.
+    executor: AbstractEventExecutor = None  # type: ignore[assignment]  # Only for a BaseLoop.
 
     def start(self, loop: EventLoop) -> None:
         """Make sure that something will make passes, or raise."""

@@ -10,9 +10,10 @@ from tickwell._loop.ready_queue cimport ReadyQueue
 from tickwell._loop.runner cimport Runner
 from tickwell._loop.timer_queue cimport TimerQueue
 from tickwell._util cimport native
+from tickwell._util.atomic cimport Atomic
 
 cdef int64_t ASAP, EXECUTED, FAILED, INTERNAL, NEVER, ON_LOOP, ON_WALL, OPEN, SCOPED, TERMINATED
-cdef int64_t TIMER, UNSEEN, WITHDRAWN
+cdef int64_t MOST_BACKLOG, TIMER, UNSEEN, WITHDRAWN
 cdef dict running_on
 
 cdef class EventLoop(BaseLoop):
@@ -21,29 +22,29 @@ cdef class EventLoop(BaseLoop):
     cdef public bint started, wake_when_idle
     cdef readonly bint passing, has_served
     cdef readonly object shutdown, exit
+    cdef public Py_ssize_t host_hook
     cdef object _fault
     cdef ReadyQueue _ready
     cdef TimerInbox _inbox
     cdef list _due
     cdef unsigned long _thread
     cdef int64_t _max_pending
-    cdef bint _owns_thread, _binds_thread, _green
+    cdef bint _owns_thread, _binds_thread
 
     cpdef bint in_loop(self) except -1
-    @cython.locals(task=Task, scope=ScopeState, full=bint, unusual=bint)
+    @cython.locals(task=Task, timer=Timer, scope=ScopeState)
     cpdef void accept(self, job) except *
     cdef bint _offer(self, Task task) except -1
-    @cython.locals(queue=TimerQueue, deadline=int64_t)
-    cdef void _arm(self, Timer timer) except *
+    @cython.locals(queue=TimerQueue, may_sleep=bint)
+    cdef int _arm(self, Timer timer, int64_t deadline) except -1
     @cython.locals(known=Timer, queue=TimerQueue)
-    cdef int update(self, timer) except -1
-    @cython.locals(task=Task)
-    cdef int retire(self, job, int64_t state) except -1
+    cdef int update(self, timer, int64_t word) except -1
+    cdef int retire(self, Atomic task, int64_t state) except -1
     cpdef void post(self, message) except *
     @cython.locals(asleep=bint)
     cdef int _rouse(self) except -1
     cdef bint _catch_up(self) except -1
-    @cython.locals(runner=Runner, before=int64_t)
+    @cython.locals(runner=Runner, before=int64_t, thread=object)
     cpdef int64_t run_once(self, bint awake) except -1
     @cython.locals(due=list, forks=int64_t, count=Py_ssize_t, turn=Py_ssize_t, timer=Timer)
     cdef void _run_pass(self) except *

@@ -25,7 +25,7 @@ from tickwell._jobs.timer import Timer
 from tickwell._loop.base_loop import WALL_CHECK_NS, BaseLoop, call_late
 from tickwell._loop.driver import Driver, LoopOptions
 from tickwell._loop.exit import ExitHandler
-from tickwell._loop.inbox import TimerInbox
+from tickwell._loop.inbox import MOST_BACKLOG, TimerInbox
 from tickwell._loop.ready_queue import ReadyQueue
 from tickwell._loop.shutdown import Shutdown
 from tickwell._util import native
@@ -55,7 +55,7 @@ class EventLoop(BaseLoop):
     __slots__ = (
         *("wake_at", "sleeps", "woken_from", "started", "passing", "wake_when_idle", "has_served"),
         *("_ready", "_inbox", "_due", "_thread", "_fault", "_max_pending"),
-        *("_owns_thread", "_binds_thread", "_green"),
+        *("_owns_thread", "_binds_thread", "host_hook", "shutdown", "exit", "_jobs", "is_open"),
     )
 
     def __init__(
@@ -79,7 +79,7 @@ class EventLoop(BaseLoop):
         self._max_pending = options.max_pending
         self._owns_thread = driver.owns_thread
         self._binds_thread = driver.binds_thread
-        self._green = threads_are_green()
+        self.host_hook = -1  # The id of an asyncio host's hook: see `AsyncioDriver.in_loop`.
         self.shutdown = Shutdown(self)
         self.exit = ExitHandler(self, options)
 
@@ -90,7 +90,7 @@ class EventLoop(BaseLoop):
 
     def in_loop(self) -> bool:
         if not self._binds_thread:
-            return self.driver.in_loop(self)
+            return native.asyncgen_hook() == self.host_hook or self.driver.in_loop(self)
         if self._green:
             return threading.get_ident() == self._thread
         return native.thread_id() == self._thread
@@ -126,62 +126,67 @@ class EventLoop(BaseLoop):
             elif not task._flags & SCOPED:
                 self.has_served = True
             native.fence()
-            full = native.size(self._jobs) > self._max_pending
-            unusual = full or native.load(self) != OPEN or (scope is not None and scope.closed)
-            if unusual and not self.shutdown.admit(task, self._max_pending if full else None):
+            if (
+                native.size(self._jobs) > self._max_pending
+                or not self.is_open
+                or (scope is not None and scope.closed)
+            ) and not self.shutdown.admit(task, self._max_pending):
                 return
             if not self.started:
                 self.driver.start(self)
             if task._flags & TIMER:
-                self._arm(task)  # type: ignore[arg-type]
+                timer: Any = task
+                self._arm(timer, timer._deadline)
             elif task._owner.placement is None or not self._offer(task):
                 self._ready.append(task)
                 self._rouse()
-            if native.load(self) != OPEN:
-                self.shutdown.admit(task, None)
+            if not self.is_open:
+                self.shutdown.admit(task, NEVER)
         except BaseException:
             task._withdraw()
             raise
 
     def _offer(self, task: Task) -> bool:
         """During shutdown every task goes through the loop, which times the quiet period."""
-        if task._flags & ON_LOOP or native.load(self) != OPEN:
+        if task._flags & ON_LOOP or not self.is_open:
             return False
         return task._owner.placement.offer(task)  # type: ignore[union-attr]
 
-    def _arm(self, timer: Timer) -> None:
+    def _arm(self, timer: Timer, deadline: int) -> None:
+        """If `deadline` is stale, whoever has changed it will do this again."""
         queue = self._wall_timers if timer._flags & ON_WALL else self._timers
         if self.in_loop() and not queue.busy:
             queue.file(timer)
-            if self.passing:
-                return
-        elif native.load(self) != TERMINATED:
-            self._inbox.add(timer)
+            may_sleep = not self.passing
+        else:
+            if self.is_open or native.load(self) != TERMINATED:
+                self._inbox.add(timer)
             native.fence()
-        deadline = native.load(timer)
-        if ASAP <= deadline < NEVER:
+            may_sleep = True
+        if may_sleep and deadline != NEVER:
             if timer._flags & ON_WALL:
                 deadline = self._wall_deadline(deadline, WALL_CHECK_NS)
             if deadline < self.wake_at and self.woken_from != self.sleeps:
                 self.driver.wake(self)
 
-    def update(self, timer: Any) -> None:
+    def update(self, timer: Any, word: int) -> None:
         known = timer
         queue = self._wall_timers if known._flags & ON_WALL else self._timers
-        if native.load(known) >= ASAP:
-            self._arm(known)
-            self._inbox.note_move(known)
+        if word >= ASAP:
+            self._arm(known, word)
+            if known._slot == UNSEEN:
+                self._inbox.note_move()
         elif known._slot != UNSEEN and self.in_loop() and not queue.busy:
             queue.file(known)
-        elif native.load(self) != TERMINATED:
+        elif self.is_open or native.load(self) != TERMINATED:
             self._inbox.discard(known)
-        if native.load(self) != OPEN:
+        if not self.is_open:
             self.request_pass()  # This may be what termination was waiting for.
-        elif self._inbox.is_backed_up():
-            self._rouse()
+        elif self._inbox.backlog >= MOST_BACKLOG:
+            self._inbox.backlog = 0
+            self._rouse()  # It frees their memory.
 
-    def retire(self, job: Any, state: int) -> None:
-        task = job
+    def retire(self, task: Task, state: int) -> None:
         if task._flags & INTERNAL:
             native.leave(self._internal, task)
         elif native.leave(self._jobs, task):
@@ -227,7 +232,7 @@ class EventLoop(BaseLoop):
 
     def remove_run(self, run: RunInFlight) -> None:
         self.in_flight.pop(run, None)
-        if native.load(self) != OPEN:
+        if not self.is_open:
             self.request_pass()
 
     def has_ready(self) -> bool:
@@ -257,7 +262,8 @@ class EventLoop(BaseLoop):
         thread = outer = None
         try:
             if not self._owns_thread:
-                outer = running_on.get(thread := threading.get_ident())
+                thread = threading.get_ident() if self._green else native.thread_key()
+                outer = running_on.get(thread)
                 running_on[thread] = runner
             self.passing = True
             if awake:
@@ -293,7 +299,7 @@ class EventLoop(BaseLoop):
         runner.now = self.now()
         if not self._catch_up():
             return
-        self._timers.take(runner.now, NEVER, due)
+        self._timers.take_due(runner.now, due)
         if self._wall_timers.size:
             self._take_wall_timers()
         if len(due) > 64:
@@ -315,7 +321,7 @@ class EventLoop(BaseLoop):
     def _take_wall_timers(self) -> None:
         plain = len(self._due)
         self._check_wall_clock()
-        self._wall_timers.take(self.clock.wall_ns(), NEVER, self._due)
+        self._wall_timers.take_due(self.clock.wall_ns(), self._due)
         if 0 < plain < len(self._due):
             self._due[:] = sorted(self._due, key=Timer._sort_key)
 

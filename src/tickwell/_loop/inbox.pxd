@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from tickwell._jobs.timer cimport Timer
 from tickwell._loop.timer_queue cimport TimerQueue
 
-cdef int64_t ON_WALL, UNSEEN, _BACKLOG, _MOST_NEW
+cdef int64_t ON_WALL, UNSEEN, _MOST_NEW
 
 @cython.final
 cdef class TimerInbox:
@@ -12,14 +12,13 @@ cdef class TimerInbox:
     cdef TimerQueue _timers, _wall_timers
     cdef dict _new_timers
     cdef object _moved_timers, _cancelled_timers
-    cdef int64_t _backlog
+    cdef int64_t backlog
 
     cdef void add(self, Timer timer) except *
     cdef void discard(self, Timer timer) except *
-    cdef int note_move(self, Timer timer) except -1
-    cdef bint is_backed_up(self) noexcept
+    cdef int note_move(self) except -1
     cdef bint has_cancelled(self) except -1
-    @cython.locals(filed=Py_ssize_t)
+    @cython.locals(filed=Py_ssize_t, swept=Py_ssize_t)
     cdef void deliver(self) except *
     @cython.locals(turn=Py_ssize_t)
     cdef int _drain(self, timers, Py_ssize_t count) except -1

@@ -14,7 +14,7 @@ from tickwell._util.states import ON_WALL, UNSEEN
 from tickwell._util.threads import yield_gil
 
 _MOST_NEW = 4096  # Beyond this, a dict would cost more memory than it saves.
-_BACKLOG = 1024  # So many cancels and moves may wait before a sleeping loop is woken.
+MOST_BACKLOG = 1024  # So many cancels and moves may wait before a sleeping loop is woken.
 
 
 class TimerInbox:
@@ -25,11 +25,11 @@ class TimerInbox:
         self._new_timers: dict[Timer, None] = {}  # One that is cancelled here leaves again.
         self._moved_timers: deque[Timer] = deque()  # New ones too, when that is full.
         self._cancelled_timers: deque[Timer] = deque()  # These can wait for a quiet moment.
-        self._backlog = 0  # It is racy, which only makes the wake-up a little late.
+        self.backlog = 0  # It is racy, which only makes the wake-up a little late.
 
     def add(self, timer: Timer) -> None:
         if timer._slot != UNSEEN:
-            self._backlog += 1
+            self.backlog += 1
         elif len(self._new_timers) < _MOST_NEW:
             self._new_timers[timer] = None
             return
@@ -41,18 +41,12 @@ class TimerInbox:
             self._cancelled_timers.append(timer)
         elif self._new_timers.pop(timer, self) is None:  # The loop reads the word after that slot.
             return
-        self._backlog += 1
+        self.backlog += 1
 
-    def note_move(self, timer: Timer) -> None:
-        if timer._slot == UNSEEN and len(self._new_timers) >= _MOST_NEW:
-            self._backlog += 1
-
-    def is_backed_up(self) -> bool:
-        """Whether the loop should be woken to free memory. It says so once for each backlog."""
-        if self._backlog < _BACKLOG:
-            return False
-        self._backlog = 0
-        return True
+    def note_move(self) -> None:
+        """A timer that the loop has not seen has been added again."""
+        if len(self._new_timers) >= _MOST_NEW:
+            self.backlog += 1
 
     def has_cancelled(self) -> bool:
         return bool(self._cancelled_timers)
@@ -63,14 +57,15 @@ class TimerInbox:
             return
         try:
             self.busy = True
-            self._backlog = 0
+            self.backlog = 0
             filed = len(self._new_timers) + len(self._moved_timers)
             for timer in list(self._new_timers):
                 self._file(timer)
                 self._new_timers.pop(timer, None)
             self._drain(self._moved_timers, len(self._moved_timers))
             # It is enough to gain on any caller, and little enough to delay no timer.
-            self._drain(self._cancelled_timers, min(len(self._cancelled_timers), filed + _BACKLOG))
+            swept = min(len(self._cancelled_timers), filed + MOST_BACKLOG)
+            self._drain(self._cancelled_timers, swept)
             self.busy = False
         except BaseException:
             self.busy = False

@@ -5,7 +5,7 @@ from tickwell._futures.owner cimport Loop
 from tickwell._jobs.task cimport Task
 from tickwell._util cimport native
 
-cdef int64_t ASAP, NEVER, ON_LOOP, PERIODIC
+cdef int64_t ASAP, INTERNAL, NEVER, ON_LOOP, PERIODIC
 cdef object CoroutineType
 
 @cython.final
@@ -18,7 +18,9 @@ cdef class Runner:
     cdef bint _borrowed, _awaits
     cdef list _calling, _raised
 
-    cdef void dispatch(self, Task task, int64_t word) except *
+    @cython.locals(stays=bint)
+    cdef int dispatch(self, Task task, int64_t word) except -1
+    cdef int _hand_over(self, Task task, int64_t word) except -1
     cdef void yield_gil(self) except *
     @cython.locals(started=int64_t, now=int64_t)
-    cdef void _run(self, Task task, int64_t word) except *
+    cdef bint _run(self, Task task, int64_t word) except -1

@@ -16,7 +16,7 @@ from tickwell._futures.owner import Loop
 from tickwell._futures.run import Run
 from tickwell._jobs.task import Task
 from tickwell._util import native
-from tickwell._util.states import ASAP, NEVER, ON_LOOP, PERIODIC
+from tickwell._util.states import ASAP, INTERNAL, NEVER, ON_LOOP, PERIODIC
 from tickwell._util.threads import yield_gil
 
 if TYPE_CHECKING:
@@ -53,19 +53,24 @@ class Runner:
 
     def dispatch(self, task: Task, word: int) -> None:
         """On the loop: start `task` wherever it belongs, if its word is still `word`."""
-        if native.load(task) != word:
+        if task._owner.placement is None and not task._flags & (PERIODIC | INTERNAL):
+            self.held = task  # It has nothing to reserve.
+            if not self._run(task, word):
+                task._update()
+        elif native.load(task) != word:
             task._update()
-            return
-        if not task._reserve():
-            return
-        self.held = task
-        placement = task._owner.placement
-        if placement is None or task._flags & ON_LOOP or self.now >= self._loop.halt_at:
-            self._run(task, word)
-            return
+        elif task._reserve():
+            self.held = task
+            stays = task._owner.placement is None or task._flags & ON_LOOP
+            if stays or self.now >= self._loop.halt_at:
+                self._run(task, word)
+            else:
+                self._hand_over(task, word)
+
+    def _hand_over(self, task: Task, word: int) -> None:
         if task._flags & PERIODIC:
             self._reporter.watch(task)
-        substitute = placement.start(task, word)
+        substitute = task._owner.placement.start(task, word)  # type: ignore[union-attr]
         if substitute is None:
             self.held = None
             self.jobs_run += 1
@@ -88,13 +93,14 @@ class Runner:
         self.now = self._loop.now()
         self._run(self.held, self._word)  # type: ignore[arg-type]
 
-    def _run(self, task: Task, word: int) -> None:
+    def _run(self, task: Task, word: int) -> bool:
+        """Returns whether it began."""
         if self.now >= self._loop.halt_at:
             task._close()
         if not task._begin(word, self.now):
             task._release(self.now)
             self.held = None
-            return
+            return False
         self.jobs_run += 1
         started, context = self.now, task._context
         if context is None:
@@ -116,7 +122,7 @@ class Runner:
             task._succeed(value, started, now)
             if task._side is None:
                 self.held, self.now = None, now
-                return
+                return True
         else:
             context = None
             task._finish(value, self._raised[0], started)
@@ -125,6 +131,7 @@ class Runner:
         if self._borrowed and isinstance(error, (KeyboardInterrupt, SystemExit)):
             raise error
         self.now = self._loop.now()  # Callbacks took time, which is not the next job's.
+        return True
 
     def yield_gil(self) -> None:
         yield_gil()

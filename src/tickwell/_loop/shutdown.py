@@ -122,10 +122,12 @@ class Shutdown:
 
     # Requests, from any thread.
 
-    def admit(self, job: Task, full_at: int | None) -> bool:
+    def admit(self, job: Task, max_pending: int) -> bool:
         """Look at a job that may have to be refused. Returns whether it is still to be run."""
         loop, scope = self._loop, job._owner.scope
         refusal: RejectedError
+        if job.done():  # A shutdown can end it through its final run, before it is registered.
+            job._refresh()
         if self.is_shutdown():
             refusal = ShutdownError(REFUSAL)
         elif scope is not None and scope.closed:
@@ -133,9 +135,9 @@ class Shutdown:
         elif loop.state() == SHUTTING_DOWN and job._flags & TIMER:
             job.cancel()
             return False
-        elif full_at is not None:
+        elif loop.pending() > max_pending:
             refusal = QueueFullError(
-                f"max_pending={full_at} jobs are already unfinished: "
+                f"max_pending={max_pending} jobs are already unfinished: "
                 "wait for some, cancel some, or raise the limit"
             )
         else:

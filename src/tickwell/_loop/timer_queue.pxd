@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from tickwell._jobs.timer cimport Timer
+from tickwell._loop cimport native_sort
 from tickwell._util cimport native
 
 cdef int64_t ASAP, NEVER, UNFILED, _FEW, _SLOTS, _TICK_BITS
@@ -16,27 +17,35 @@ cdef class TimerQueue:
     cdef int clear(self) except -1
     cdef int file(self, Timer timer) except -1
     @cython.locals(timer=Timer)
-    cdef int take(self, int64_t by, int64_t most, list taken) except -1
+    cdef Timer take_first(self, int64_t by)
+    cdef int take_due(self, int64_t by, list taken) except -1
     @cython.locals(deadline=int64_t)
     cdef int64_t next_deadline(self, bint exact) except? -1
-    @cython.locals(top=Timer, slot=Py_ssize_t)
-    cdef Timer _first(self, int64_t by)
+    @cython.locals(top=Timer)
+    cdef Timer _take_first(self, int64_t by)
+    @cython.locals(slot=Py_ssize_t, timer=Timer)
+    cdef int _take_due(self, int64_t by, list taken) except -1
+    @cython.locals(start=Py_ssize_t, timers=list, timer=Timer)
+    cdef int _take_slot(self, Py_ssize_t slot, list taken) except -1
     @cython.locals(top=Timer, timer=Timer, timers=list, slot=Py_ssize_t, start=int64_t)
     cdef int64_t _next_deadline(self, bint exact) except? -1
     @cython.locals(word=int64_t)
     cdef bint _is_fresh(self, Timer timer) noexcept
     @cython.locals(word=int64_t)
-    cdef int _refile(self, Timer timer) except -1
+    cdef inline int _refile(self, Timer timer) except -1
     @cython.locals(tick=int64_t, level=int, slot=Py_ssize_t, timers=list)
-    cdef void _insert(self, Timer timer) except *
+    cdef inline int _insert(self, Timer timer) except -1
     @cython.locals(slot=Py_ssize_t, index=Py_ssize_t, timers=list, last=Timer)
-    cdef void _remove(self, Timer timer) except *
+    cdef inline int _remove(self, Timer timer) except -1
     @cython.locals(slots=list, slot=Py_ssize_t, timers=list)
     cdef Py_ssize_t _earliest_slot(self) except -1
     @cython.locals(shift=int64_t)
     cdef int64_t _start_of(self, int64_t slot) noexcept
-    @cython.locals(timers=list, index=Py_ssize_t, width=int64_t)
-    cdef int _cascade(self, int64_t slot, int64_t now_tick) except -1
+    @cython.locals(width=int64_t)
+    cdef int64_t _last_tick_of(self, int64_t slot) noexcept
+    cdef list _detach(self, Py_ssize_t slot)
+    @cython.locals(timers=list, index=Py_ssize_t, slot=Py_ssize_t, start=int64_t)
+    cdef bint _advance(self, int64_t tick) except -1
     @cython.locals(size=Py_ssize_t, child=Py_ssize_t, winner=Timer, left=Timer, right=Timer)
     cdef Py_ssize_t _sink_hole(self, Py_ssize_t hole) except -1
     @cython.locals(deadline=int64_t, above=Py_ssize_t, parent=Timer)

@@ -1,4 +1,4 @@
-# cython: nonecheck=False
+# cython: nonecheck=False, cdivision=True
 """Timers in deadline order. Only the loop thread may use it.
 
 Most timers are cancelled long before they are due, so sorting them is wasted. They wait unsorted
@@ -7,7 +7,7 @@ tick is read as digits of six bits. A timer's level is the highest digit in whic
 from the cursor's, and its slot is that digit, so slots in a higher place hold later timers.
 
 When the cursor reaches a slot, its timers cascade to lower levels. Those that it has reached
-themselves are in slot 0, which is a binary heap.
+themselves are in slot 0, which is a binary heap. A slot whose time is wholly past is simply sorted.
 
 An exception in the middle of a change leaves the queue `damaged`, and the loop builds it again.
 """
@@ -17,6 +17,7 @@ from __future__ import annotations
 from typing import Any
 
 from tickwell._jobs.timer import Timer
+from tickwell._loop import native_sort
 from tickwell._util import native
 from tickwell._util.states import ASAP, NEVER, UNFILED
 
@@ -45,25 +46,27 @@ class TimerQueue:
             self.busy = True
             self._refile(timer)
             self.busy = False
-        except BaseException:
-            self.damaged = True
-            raise
+        finally:
+            self.damaged = self.busy
 
-    def take(self, by: int, most: int, taken: list[Any]) -> None:
-        """Move up to `most` timers that are due by `by` to `taken`, earliest first."""
+    def take_first(self, by: int) -> Timer | None:
+        """Remove the earliest timer, if it is due by `by`."""
         try:
             self.busy = True
-            while most > 0:
-                timer = self._first(by)
-                if timer is None:
-                    break
-                taken.append(timer)
-                self._remove(timer)
-                most -= 1
+            timer = self._take_first(by)
             self.busy = False
-        except BaseException:
-            self.damaged = True
-            raise
+        finally:
+            self.damaged = self.busy
+        return timer
+
+    def take_due(self, by: int, taken: list[Any]) -> None:
+        """Move the timers that are due by `by` to `taken`, earliest first."""
+        try:
+            self.busy = True
+            self._take_due(by, taken)
+            self.busy = False
+        finally:
+            self.damaged = self.busy
 
     def next_deadline(self, exact: bool) -> int:
         """When the first timer is due, or NEVER. Unless `exact`, it may say an earlier time."""
@@ -71,27 +74,51 @@ class TimerQueue:
             self.busy = True
             deadline = self._next_deadline(exact)
             self.busy = False
-        except BaseException:
-            self.damaged = True
-            raise
+        finally:
+            self.damaged = self.busy
         return deadline
 
-    def _first(self, by: int) -> Timer | None:
-        heap = self._heap
+    def _take_first(self, by: int) -> Timer | None:
         while self.size:
-            if heap:
-                top = heap[0]
+            if self._heap:
+                top = self._heap[0]
                 if top._filed_deadline > by:
                     break
                 if self._is_fresh(top):
+                    self._remove(top)
                     return top
                 self._refile(top)
-            else:
-                slot = self._earliest_slot()
-                if self._start_of(slot) > by >> _TICK_BITS:
-                    break
-                self._cascade(slot, by >> _TICK_BITS)
+            elif not self._advance(by >> _TICK_BITS):
+                break
         return None
+
+    def _take_due(self, by: int, taken: list[Any]) -> None:
+        while self.size:
+            slot = 0 if self._heap else self._earliest_slot()
+            if self._last_tick_of(slot) < by >> _TICK_BITS:
+                self._take_slot(slot, taken)
+            elif slot != 0:
+                if not self._advance(by >> _TICK_BITS):
+                    break
+            elif (timer := self._take_first(by)) is not None:
+                native.append(taken, timer)
+            else:
+                break
+
+    def _take_slot(self, slot: int, taken: list[Any]) -> None:
+        """Its timers are all due, and one sort is quicker than passing each through the heap."""
+        start = len(taken)
+        while self._slots[slot]:  # One that has been pushed back may be filed here again.
+            timers = self._detach(slot)
+            self.size -= len(timers)
+            for timer in timers:
+                timer._slot = UNFILED
+                if self._is_fresh(timer):
+                    native.append(taken, timer)
+                else:
+                    self._refile(timer)
+        if len(taken) > start + 1:
+            native_sort.sort(taken, start)
 
     def _next_deadline(self, exact: bool) -> int:
         while self.size:
@@ -104,7 +131,7 @@ class TimerQueue:
                     start = self._start_of(slot)
                     if not exact:
                         return start << _TICK_BITS
-                    self._cascade(slot, start)
+                    self._advance(start)
                     continue
                 top = timers[0]
                 for timer in timers:
@@ -137,36 +164,36 @@ class TimerQueue:
         tick = timer._filed_deadline >> _TICK_BITS
         if tick <= self._cursor:
             timer._slot = 0
-            self._heap.append(timer)
+            native.append(self._heap, timer)
             self._sift_up(timer, len(self._heap) - 1)
-            return
-        level = (native.bit_length(tick ^ self._cursor) - 1) // 6
-        slot = level << 6 | (tick >> 6 * level) & 63
-        timers = self._slots[slot]
-        if timers is None:
-            timers = self._slots[slot] = []
-        timer._slot = slot
-        timer._index = len(timers)
-        timers.append(timer)
-        if slot < self._earliest:
-            self._earliest = slot
+        else:
+            level = (native.bit_length(tick ^ self._cursor) - 1) // 6
+            slot = level << 6 | (tick >> 6 * level) & 63
+            timers = self._slots[slot]
+            if timers is None:
+                timers = self._slots[slot] = native.new_list()
+            timer._slot = slot
+            timer._index = len(timers)
+            native.append(timers, timer)
+            if slot < self._earliest:
+                self._earliest = slot
 
     def _remove(self, timer: Timer) -> None:
         """Fill the timer's place with the last of its list."""
         slot, index = timer._slot, timer._index
         timers = self._slots[slot]
         timer._slot = UNFILED
-        if timers is None or index >= len(timers) or timers[index] is not timer:
-            return  # It had ended when the queue was built again.
-        last = timers.pop()
-        self.size -= 1
-        if last is timer:
-            return
-        if slot == 0:
-            self._sift_up(last, self._sink_hole(index))
-        else:
-            timers[index] = last
-            last._index = index
+        # It is missing if it had ended when the queue was built again.
+        if timers is not None and index < len(timers) and timers[index] is timer:
+            last = native.pop(timers)
+            self.size -= 1
+            if last is timer:
+                pass
+            elif slot == 0:
+                self._sift_up(last, self._sink_hole(index))
+            else:
+                timers[index] = last
+                last._index = index
 
     def _earliest_slot(self) -> int:
         slots, slot = self._slots, self._earliest
@@ -181,17 +208,30 @@ class TimerQueue:
         shift = 6 * (slot >> 6)
         return (self._cursor >> shift >> 6 << 6 | slot & 63) << shift
 
-    def _cascade(self, slot: int, now_tick: int) -> None:
-        timers = self._slots[slot]
+    def _last_tick_of(self, slot: int) -> int:
+        width = 1
+        width <<= 6 * (slot >> 6)
+        return self._cursor if slot == 0 else self._start_of(slot) + width - 1
+
+    def _detach(self, slot: int) -> list[Timer]:
+        timers: list[Timer] = self._slots[slot]
         self._slots[slot] = None
-        self._cursor = self._start_of(slot)
-        if len(timers) <= _FEW:
-            width = 1
-            width <<= 6 * (slot >> 6)
-            self._cursor = min(now_tick, self._cursor + width - 1)
+        if slot == 0:
+            self._heap = self._slots[0] = native.new_list()
+        return timers
+
+    def _advance(self, tick: int) -> bool:
+        """Cascade the earliest slot, if it begins by `tick`. The heap is empty."""
+        slot = self._earliest_slot()
+        start = self._start_of(slot)
+        if start > tick:
+            return False
+        timers = self._detach(slot)
+        self._cursor = start if len(timers) > _FEW else min(tick, self._last_tick_of(slot))
         for index in range(len(timers)):
             native.prefetch(timers, index + 8, 1)
             self._insert(timers[index])
+        return True
 
     def _sink_hole(self, hole: int) -> int:
         """Promote the earlier child all the way down, and return where the hole ends up."""
@@ -206,7 +246,8 @@ class TimerQueue:
                     child += right._filed_deadline < left._filed_deadline
                 else:
                     child += right._filed_sequence < left._filed_sequence
-            winner = heap[hole] = heap[child]
+            winner = heap[child]
+            heap[hole] = winner
             winner._index = hole
             hole = child
             child = 2 * hole + 1

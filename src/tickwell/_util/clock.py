@@ -7,6 +7,8 @@ from tickwell._util.durations import to_signed_ns
 from tickwell._util.process import ORIGIN_NS
 from tickwell._util.states import NEVER
 
+_FAR = NEVER // 2
+
 
 def system_now() -> int:
     return native.monotonic_ns() - ORIGIN_NS
@@ -14,15 +16,20 @@ def system_now() -> int:
 
 def to_ns(duration: Any, what: str) -> int:
     """The nearest whole nanosecond, from 0 to NEVER. `what` names the argument in errors."""
+    return after(0, duration, what)
+
+
+def after(instant: int, duration: Any, what: str) -> int:
+    """The deadline that is `duration` after `instant`."""
     if type(duration) is float:
         seconds = duration
-        if 0 <= seconds < 1e6:  # Here a double still resolves fractions of a nanosecond.
+        if 0 <= seconds < 1e6 and instant < _FAR:  # Here a double resolves parts of a nanosecond.
             ns = int(seconds * 1e9 + 0.5)
-            return ns  # noqa: RET504  # Compiled, the typed variable makes it a C cast.
+            return instant + ns
     elif type(duration) is int and duration >= 0 and duration < 1_000_000_000:
         ns = int(duration)
-        return ns * 1_000_000_000
-    return min(max(to_signed_ns(duration, what), 0), NEVER)
+        return later(instant, ns * 1_000_000_000)
+    return later(instant, min(max(to_signed_ns(duration, what), 0), NEVER))
 
 
 def later(instant: int, ns: int) -> int:

@@ -3,6 +3,10 @@
 #define TICKWELL_NATIVE_H
 
 #include <stddef.h>
+#ifdef __linux__
+#include <pthread.h>
+#include <time.h>
+#endif
 
 #ifdef Py_GIL_DISABLED
 #define tw_load(word) _Py_atomic_load_int64(word)
@@ -17,6 +21,7 @@ static inline void tw_lock(PyObject *thing) {
 /* Another thread may be writing the collector's bits. */
 #define tw_hide(thing) ((void)0)
 #define tw_unhide(thing) ((void)0)
+#define tw_is_hidden(thing) 0
 static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
     return _Py_atomic_compare_exchange_int64(word, &old, value);
 }
@@ -26,8 +31,9 @@ static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
 #define tw_lock(thing) ((void)0)
 #define tw_unlock(thing) ((void)0)
 #define tw_hide(thing) PyObject_GC_UnTrack(thing)
+#define tw_is_hidden(thing) (!PyObject_GC_IsTracked(thing))
 static inline void tw_unhide(PyObject *thing) {
-    if (!PyObject_GC_IsTracked(thing)) PyObject_GC_Track(thing);
+    if (tw_is_hidden(thing)) PyObject_GC_Track(thing);
 }
 static inline int64_t tw_add(int64_t *word, int64_t n) { return (*word += n) - n; }
 static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
@@ -42,18 +48,39 @@ static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
 #define Py_END_CRITICAL_SECTION() }
 #endif
 
+/* Python's own `append` and `pop` resize a short list again and again. */
+static inline PyObject *tw_new_list(void) {
+    PyObject *list = PyList_New(24);
+    if (list) Py_SET_SIZE(list, 0);
+    return list;
+}
+
+static inline int tw_append(PyObject *list, PyObject *item) {
+    Py_ssize_t size = PyList_GET_SIZE(list);
+    if (size == ((PyListObject *)list)->allocated) return PyList_Append(list, item);
+    PyList_SET_ITEM(list, size, Py_NewRef(item));
+    Py_SET_SIZE(list, size + 1);
+    return 0;
+}
+
+static inline PyObject *tw_pop(PyObject *list) {
+    Py_ssize_t size = PyList_GET_SIZE(list) - 1;
+    PyObject *item = PyList_GET_ITEM(list, size);
+    if (size + 1024 < ((PyListObject *)list)->allocated / 2) {
+        Py_INCREF(item);
+        if (PyList_SetSlice(list, size, size + 1, NULL) == 0) return item; /* It frees memory. */
+        PyErr_Clear();
+        Py_DECREF(item);
+    }
+    Py_SET_SIZE(list, size);
+    return item;
+}
+
 /* A registry is a list, and each member knows its index in it, plus one. */
 static inline int tw_enter(PyObject *list, PyObject *member, int32_t *index) {
     int failed;
     Py_BEGIN_CRITICAL_SECTION(list);
-    Py_ssize_t size = PyList_GET_SIZE(list);
-    if (size < ((PyListObject *)list)->allocated) {
-        PyList_SET_ITEM(list, size, Py_NewRef(member));
-        Py_SET_SIZE(list, size + 1);
-        failed = 0;
-    } else {
-        failed = PyList_Append(list, member);
-    }
+    failed = tw_append(list, member);
     if (!failed) *index = (int32_t)PyList_GET_SIZE(list);
     Py_END_CRITICAL_SECTION();
     return failed;
@@ -70,15 +97,8 @@ static inline int tw_leave(PyObject *list, PyObject *member, int32_t *index) {
         *(int32_t *)((char *)last + ((char *)index - (char *)member)) = *index;
         *index = 0;
         PyList_SET_ITEM(list, size, member);
-        /* The caller holds the member too, so no destructor runs here. */
-        if (size + 1024 > ((PyListObject *)list)->allocated / 2) {
-            Py_SET_SIZE(list, size);
-            Py_DECREF(member);
-        } else if (PyList_SetSlice(list, size, size + 1, NULL) < 0) { /* It gives memory back. */
-            PyErr_Clear();
-            Py_SET_SIZE(list, size);
-            Py_DECREF(member);
-        }
+        PyObject *same = tw_pop(list);
+        Py_DECREF(same); /* The caller holds it too, so no destructor runs here. */
     }
     Py_END_CRITICAL_SECTION();
     return found;
@@ -90,8 +110,30 @@ static inline PyObject *tw_members(PyObject *list) {
     return copy;
 }
 
+#ifdef __linux__
+#define tw_thread_id() ((unsigned long)pthread_self())
+#else
+#define tw_thread_id() PyThread_get_thread_ident()
+#endif
+
+/* The id as an `int`, and mostly the same object, which a dict finds without comparing. */
+static inline PyObject *tw_thread_key(void) {
+#ifdef Py_GIL_DISABLED
+    return PyLong_FromUnsignedLong(tw_thread_id());
+#else
+    static unsigned long id;
+    static PyObject *key;
+    if (!key || id != tw_thread_id()) Py_XSETREF(key, PyLong_FromUnsignedLong(id = tw_thread_id()));
+    return Py_XNewRef(key);
+#endif
+}
+
 static inline int64_t tw_monotonic_ns(void) {
-#if PY_VERSION_HEX >= 0x030D0000
+#ifdef __linux__
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+#elif PY_VERSION_HEX >= 0x030D0000
     PyTime_t now;
     PyTime_PerfCounterRaw(&now);
     return now;
@@ -126,6 +168,8 @@ static inline PyObject *tw_capture_context(void) {
     return PyContext_Copy(current);
 }
 
+#define tw_asyncgen_hook() ((Py_ssize_t)PyThreadState_Get()->async_gen_firstiter)
+
 static inline PyObject *tw_qualname(PyObject *fn) {
     if (PyMethod_Check(fn)) fn = PyMethod_GET_FUNCTION(fn);
     if (PyFunction_Check(fn)) return Py_NewRef(((PyFunctionObject *)fn)->func_qualname);
@@ -151,80 +195,6 @@ static inline PyObject *tw_call(PyObject *context, PyObject *fn, PyObject *args,
     Py_XDECREF(kind);
     Py_XDECREF(traceback);
     return PyList_SetItem(raised, 0, error) < 0 ? NULL : Py_NewRef(Py_None);
-}
-
-/* A method that claims to be a plain function, since `mock` and `inspect` ask. */
-typedef struct {
-    PyObject_HEAD
-    vectorcallfunc vectorcall;
-    PyObject *method, *explain;
-    PyTypeObject *self_type; /* Cython would read the C fields of any `self`. It may be NULL. */
-} tw_Method;
-
-static inline PyObject *tw_method_call(
-    PyObject *self, PyObject *const *args, size_t count, PyObject *keywords
-) {
-    tw_Method *wrapper = (tw_Method *)self;
-    PyObject *kind, *error, *traceback;
-    PyTypeObject *needed = wrapper->self_type;
-    if (needed && PyVectorcall_NARGS(count) && !PyObject_TypeCheck(args[0], needed)) {
-        return PyErr_Format(
-            PyExc_TypeError, "this method does not apply to a %.100s: call it on its own object",
-            Py_TYPE(args[0])->tp_name
-        );
-    }
-    PyObject *result = PyVectorcall_Function(wrapper->method)(wrapper->method, args, count, keywords);
-    if (result || !PyErr_ExceptionMatches(PyExc_TypeError)) return result;
-    PyErr_Fetch(&kind, &error, &traceback);
-    result = PyObject_CallFunction(
-        wrapper->explain, "OnO", wrapper->method, PyVectorcall_NARGS(count),
-        keywords ? keywords : Py_None
-    );
-    if (result) {
-        Py_DECREF(result);
-        PyErr_Restore(kind, error, traceback);
-    } else {
-        Py_XDECREF(kind);
-        Py_XDECREF(error);
-        Py_XDECREF(traceback);
-    }
-    return NULL;
-}
-
-static inline PyObject *tw_method_bind(PyObject *self, PyObject *instance, PyObject *kind) {
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
-static inline PyObject *tw_method_field(PyObject *self, PyObject *name) {
-    if (PyUnicode_CompareWithASCIIString(name, "__class__") == 0) return Py_NewRef(&PyFunction_Type);
-    if (PyUnicode_CompareWithASCIIString(name, "__get__") == 0 ||
-        PyUnicode_CompareWithASCIIString(name, "__call__") == 0) {
-        return PyObject_GenericGetAttr(self, name); /* Those of the method would go round us. */
-    }
-    return PyObject_GetAttr(((tw_Method *)self)->method, name);
-}
-
-static inline PyObject *tw_wrap_method(PyObject *method, PyObject *explain, PyObject *home) {
-    static PyTypeObject type = {
-        PyVarObject_HEAD_INIT(NULL, 0)
-        .tp_name = "tickwell.method",
-        .tp_basicsize = sizeof(tw_Method),
-        .tp_vectorcall_offset = offsetof(tw_Method, vectorcall),
-        .tp_call = PyVectorcall_Call,
-        .tp_getattro = tw_method_field,
-        .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
-        .tp_descr_get = tw_method_bind,
-    };
-    if (!PyVectorcall_Function(method)) return Py_NewRef(method);
-    tw_Method *wrapper = PyType_Ready(&type) < 0 ? NULL : PyObject_New(tw_Method, &type);
-    if (wrapper) { /* It lives as long as its class, so these are never released. */
-        wrapper->vectorcall = tw_method_call;
-        wrapper->method = Py_NewRef(method);
-        wrapper->explain = Py_NewRef(explain);
-        int has_fields = !PyType_HasFeature((PyTypeObject *)home, Py_TPFLAGS_HEAPTYPE);
-        wrapper->self_type = has_fields ? (PyTypeObject *)home : NULL;
-    }
-    return (PyObject *)wrapper;
 }
 
 #endif

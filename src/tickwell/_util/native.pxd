@@ -4,20 +4,29 @@ from libc.stdint cimport int32_t, int64_t
 from tickwell._util.atomic cimport Atomic
 
 cdef extern from "Python.h":
-    unsigned long thread_id "PyThread_get_thread_ident" ()
     object new_context "PyContext_New" ()
     Py_ssize_t size "PyList_GET_SIZE" (object registry)
 
+cdef extern from "native_types.h":
+    void recycle "tw_recycle" (object cls)
+    object wrap_method "tw_wrap_method" (object method, object explain, object home)
+
 cdef extern from "native.h":
+    unsigned long thread_id "tw_thread_id" ()
+    object thread_key "tw_thread_key" ()
     int64_t monotonic_ns "tw_monotonic_ns" ()
     int bit_length "tw_bit_length" (int64_t n)
     object capture_context "tw_capture_context" ()
     object qualname "tw_qualname" (object fn)
     object call "tw_call" (object context, object fn, tuple args, list raised)
-    object wrap_method "tw_wrap_method" (object method, object explain, object home)
+    Py_ssize_t asyncgen_hook "tw_asyncgen_hook" ()
+    list new_list "tw_new_list" ()
+    int append "tw_append" (list things, object thing) except -1
+    object pop "tw_pop" (list things)
     void prefetch "tw_prefetch" (list things, Py_ssize_t start, Py_ssize_t count)
     void hide "tw_hide" (object thing)
     void unhide "tw_unhide" (object thing)
+    bint is_hidden "tw_is_hidden" (object thing)
     void lock "tw_lock" (object thing)
     void unlock "tw_unlock" (object thing)
     void fence "tw_fence" ()

@@ -9,6 +9,7 @@ relies on the GIL.
 
 import contextvars
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -17,7 +18,7 @@ from typing import Any
 from tickwell._util import process
 
 monotonic_ns = process.monotonic_ns
-thread_id = threading.get_ident
+thread_id = thread_key = threading.get_ident
 bit_length = int.bit_length
 new_context = contextvars.Context
 
@@ -25,6 +26,11 @@ new_context = contextvars.Context
 def capture_context() -> contextvars.Context | None:
     """A copy of the current context, or None if it is empty."""
     return contextvars.copy_context() or None
+
+
+def asyncgen_hook() -> int:
+    """The id of this thread's hook on new asynchronous generators."""
+    return id(sys.get_asyncgen_hooks()[0])
 
 
 def qualname(fn: object) -> Any:
@@ -56,7 +62,7 @@ def wrap_method(method: Any, explain: Callable[[Any, int, Any], None], home: typ
     @wraps(method)
     def wrapper(*args: Any, **keywords: Any) -> Any:
         try:
-            return method(*args, **keywords)
+            return method(*args, **keywords) if keywords else method(*args)
         except TypeError:
             explain(method, len(args), keywords)
             raise
@@ -125,16 +131,18 @@ def _fence() -> None:
 
 
 # It keeps the writes before it from passing the reads after it. The GIL does that too.
-fence: Callable[[], object] = _fence if process.FREE_THREADED else int
+fence: Callable[[], object] = _fence if process.FREE_THREADED else tuple
 
-# These do nothing here. Compiled, `hide` keeps the cycle collector from visiting an object that
-# is known to be alive, and `lock` lets a few of its references be read or moved without the GIL.
-hide = unhide = lock = unlock = type
+# These do nothing here, and are whichever built-in does that fastest. Compiled:
+hide = unhide = is_hidden = type  # Keep the cycle collector from an object that must be alive.
+lock = unlock = type  # Let a few of an object's references be read or moved without the GIL.
+recycle = type  # Give a class a free list. Whoever makes an instance must then set every field.
+prefetch = slice  # Begin to load (a list, from this index, so many items) into the cache.
 
-
-def prefetch(things: list[Any], start: int, count: int) -> None:
-    """Compiled, begin to load some of `things` into the cache. Only for the list's owner."""
-
+# A list that one thread owns. It must not be empty for `pop`.
+new_list: Callable[[], list[Any]] = list
+append: Callable[[list[Any], Any], None] = list.append
+pop: Callable[[list[Any]], Any] = list.pop
 
 # A counter only goes up.
 counter = itertools.count

@@ -38,9 +38,9 @@ TERMINATED = 5
 
 # A callback's word.
 USED = 0
-LISTENER = 1  # It is called on the loop.
-WAITER = 2  # It wakes a thread. It is not used up, so that it can be told again after Ctrl-C.
-CALLBACK = 3
+CALLBACK = 1
+LISTENER = 2  # It is called on the loop.
+WAITER = 3  # It wakes a thread. It is not used up, so that it can be told again after Ctrl-C.
 JOINER = 4  # It is a waiter for a periodic job's last run.
 
 # How a periodic job finds its next deadline. The first three are the values of `missed`.
