@@ -258,7 +258,10 @@ def equip(job: Task, name: str | None, context: Context | None) -> None:
     if type(known) is not str:
         known = name_of(job._fn) if name is None else checked_name(name)
     job._name = known
-    job._context = native.capture_context() if context is None else checked_context(context).copy()
+    if context is None:
+        job._context = native.capture_context() or None
+    else:
+        job._context = checked_context(context).copy()
 
 
 def copy_call(source: Task, target: Task) -> bool:
