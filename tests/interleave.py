@@ -20,20 +20,20 @@ import tickwell
 PACKAGE = os.path.dirname(tickwell.__file__)
 
 
-def tracer(on_line):
+def tracer(on_line, under=PACKAGE):
     def in_frame(frame, event, arg):
         if event == "line":
             on_line(frame)
         return in_frame
 
-    return lambda frame, *_: in_frame if frame.f_code.co_filename.startswith(PACKAGE) else None
+    return lambda frame, *_: in_frame if frame.f_code.co_filename.startswith(under) else None
 
 
 @contextmanager
-def tracing(on_line):
+def tracing(on_line, under=PACKAGE):
     before = sys.gettrace()
     gc.disable()  # or older garbage would add the lines of its finalizers
-    sys.settrace(tracer(on_line))
+    sys.settrace(tracer(on_line, under))
     try:
         yield
     finally:

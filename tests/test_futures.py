@@ -4,14 +4,13 @@ import gc
 import itertools
 import math
 import operator
-import sys
 import threading
 import weakref
 from contextlib import suppress
 from functools import partial
 
 import pytest
-from interleave import intrude
+from interleave import intrude, tracing
 from support import (
     PATIENCE,
     SECOND,
@@ -50,20 +49,8 @@ def test_a_cancelled_timer_is_done_at_once(executor):
 def interrupted(call, handler, at):
     """Run `handler` at line number `at` of `call`, as a signal would. None if there is none."""
     lines = itertools.count()
-
-    def trace(frame, event, _):
-        if event == "line" and next(lines) == at:
-            handler()
-        return trace
-
-    before = sys.gettrace()
-    gc.disable()  # Older garbage would add the lines of its finalizers.
-    sys.settrace(trace)
-    try:
+    with tracing(lambda _: next(lines) == at and handler(), under=""):
         outcome = call()
-    finally:
-        sys.settrace(before)
-        gc.enable()
     return outcome if next(lines) > at else None
 
 

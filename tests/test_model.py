@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import pytest
 from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
@@ -113,3 +114,24 @@ def test_crowded_buckets_and_a_deep_heap_keep_their_order():
         virtual.advance(75.03)
     virtual.advance(1e6)
     assert ran == sorted(expected, key=expected.get)
+
+
+@pytest.mark.parametrize("span", [1e-5, 1e-3, 0.1, 1000])
+def test_a_late_pass_runs_all_that_is_due_in_order_and_nothing_else(span):
+    draw, virtual, ran, waiting = random.Random(3), VirtualExecutor(), [], {}
+    order, timers = itertools.count(), []
+    for _ in range(30):
+        for _ in range(300):
+            delay = draw.choice([draw.random(), draw.randrange(4) / 4]) * span
+            if waiting and draw.random() < 0.4:  # It often stays in its slot, behind its old place.
+                job = draw.choice(list(waiting))
+                timers[job].reschedule(timers[job].delay() + delay / draw.choice([1, 1000]))
+            else:
+                job = len(timers)
+                timers.append(virtual.schedule(delay, ran.append, job))
+            waiting[job] = (timers[job].deadline_ns, next(order))
+        virtual.stall(draw.random() * span)
+        virtual.run_due()
+        due = [job for job in waiting if waiting[job][0] <= virtual.clock.now_ns()]
+        assert ran == sorted(due, key=waiting.pop)
+        ran.clear()
