@@ -7,7 +7,18 @@ import threading
 
 import pytest
 from interleave import intrude
-from support import PATIENCE, Crank, fail, new_loop, nothing, on_loop, on_thread, running, until
+from support import (
+    PATIENCE,
+    Crank,
+    fail,
+    new_loop,
+    nothing,
+    on_loop,
+    on_thread,
+    run_script,
+    running,
+    until,
+)
 
 import tickwell
 from tickwell.aio import AsyncioExecutor
@@ -314,3 +325,30 @@ def test_a_long_wait_for_a_running_coroutine_is_explained(run, caplog):
         return job
 
     assert run(main).runs == 1
+
+
+@pytest.mark.parametrize("kind", ["asyncio", "uvloop"])
+def test_ctrl_c_just_before_a_pass_leaves_the_timers_running(kind):
+    script = """
+        import _thread, asyncio, contextlib, signal, sys
+        from support import PATIENCE, new_loop
+        from tickwell.aio import AsyncioExecutor
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        loop = new_loop(sys.argv[1])
+        executor = AsyncioExecutor(loop)
+        loop.call_soon(_thread.interrupt_main)  # uvloop enters no Python between this and our pass.
+        timer = executor.schedule(0, pow, 2, 3)
+        with contextlib.suppress(KeyboardInterrupt):
+            loop.run_forever()
+        assert loop.run_until_complete(asyncio.wait_for(timer, PATIENCE)) == 8
+    """
+    new_loop(kind).close()
+    run_script(script, kind)
+
+
+def test_a_with_block_that_leaves_jobs_on_a_stopped_loop_says_so(loop, caplog):
+    with AsyncioExecutor(loop) as executor:
+        executor.schedule(1, nothing)
+    assert "use `async with`" in caplog.text
+    executor.shutdown(cancel_futures=True)

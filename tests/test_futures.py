@@ -316,6 +316,9 @@ def test_a_timer_describes_itself(virtual):
     assert sorted([late, tie, soon]) == [soon, tie, late]
     assert len({soon, tie}) == 2
     assert repr(soon) == "<ScheduledFuture 'print' pending, due in 1.000s>"
+    paused = virtual.schedule_at_fixed_rate(1, print)
+    paused.pause()
+    assert repr(paused) == "<PeriodicFuture 'print' paused>"
     soon.cancel()
     tie.cancel()
     virtual.advance(2)

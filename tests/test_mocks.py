@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
@@ -91,3 +92,9 @@ def test_a_mocked_start_refuses_the_call_and_the_next_one_works(kind):
                 executor.submit(pytest.fail)
             assert executor.stats().pending == 0
         assert executor.submit(abs, -1).result(PATIENCE) == 1
+
+
+def test_a_method_can_be_held_weakly(virtual):
+    timer = virtual.schedule(1, nothing)
+    assert weakref.WeakMethod(virtual.submit)()(int).result() == 0
+    assert weakref.WeakMethod(timer.cancel)()()

@@ -350,3 +350,18 @@ class TestFinalRun:
         with stuck(threaded):
             assert not scope.close(0.01)
         assert job.join(PATIENCE) and asked == [True]
+
+
+def test_a_final_run_sees_what_the_callbacks_of_cancelled_timers_have_done(threaded):
+    scope, buffer, flushed = Scope("client", parent=threaded), [], []
+
+    def record(_):
+        threaded.submit(nothing).result(PATIENCE)  # A final run that is queued goes before this.
+        buffer.append("cancelled")
+
+    flusher = scope.schedule_at_fixed_rate(60, lambda: flushed.extend(buffer), final_run=True)
+    for _ in range(3):
+        scope.schedule(60, nothing).add_done_callback(record)
+    scope.close()
+    assert flusher.join(PATIENCE)
+    assert flushed == ["cancelled"] * 3

@@ -71,7 +71,7 @@ class AsyncioExecutor(BaseExecutor):
 
     def __exit__(self, exc_type: object, *_: object) -> None:
         super().__exit__(exc_type)
-        if exc_type is None and self.in_event_loop() and self.stats().pending:
+        if exc_type is None and self.stats().pending:
             log.warning("`with` cannot wait for an AsyncioExecutor's jobs: use `async with`")
 
     async def __aenter__(self) -> Self:

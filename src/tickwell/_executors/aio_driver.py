@@ -6,7 +6,7 @@ import asyncio
 import sys
 import threading
 from asyncio import _get_running_loop
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from contextvars import Context
 from typing import Any
 
@@ -63,7 +63,7 @@ class AsyncioDriver(Driver):
         here = native.asyncgen_hook() == loop.host_hook and asyncio.current_task(host) is not None
         try:  # A signal handler runs on the loop's thread too, but in no task while that sleeps.
             soon = host.call_soon if here else host.call_soon_threadsafe
-            soon(self._turn, loop, context=self._context)
+            soon(next, self._new_pass(loop), None, context=self._context)
         except RuntimeError:
             if host.is_closed():
                 self._stand_in(loop)
@@ -88,20 +88,34 @@ class AsyncioDriver(Driver):
                 return False
         return True
 
-    def _on_timer(self, loop: EventLoop) -> None:
-        self._timer, self._timer_is_for = None, NEVER
-        self._turn(loop)
+    def _new_pass(self, loop: EventLoop, on_timer: bool = False) -> Iterator[None]:
+        """The host makes the pass by calling `next` on this.
 
-    def _turn(self, loop: EventLoop) -> None:
-        self._last_thread = threading.get_ident()
+        Ctrl-C during its sleep strikes as Python is next entered. For a function that is before
+        any `try`, and our only callback would be lost. A generator resumes inside its `try`.
+        """
+        steps = self._pass(loop, on_timer)
+        next(steps)
+        return steps
+
+    def _pass(self, loop: EventLoop, on_timer: bool) -> Iterator[None]:
         try:
+            yield
+            if on_timer:
+                self._timer = None
+            self._last_thread = threading.get_ident()
             loop.run_once(True)
-        finally:
             self._arm(loop, loop.plan_sleep(False, self._wall_check_ns))
+        except GeneratorExit:
+            pass  # Its timer has been cancelled.
+        except BaseException:
+            self._timer_is_for = NEVER
+            self.wake(loop)
+            raise
 
     def _arm(self, loop: EventLoop, sleep_ns: int) -> None:
         if sleep_ns == 0:
-            self._host.call_soon(self._turn, loop, context=self._context)
+            self._host.call_soon(next, self._new_pass(loop), None, context=self._context)
             return
         if sleep_ns != NEVER and self._timer is not None and self._timer_is_for == loop.wake_at:
             return
@@ -112,7 +126,7 @@ class AsyncioDriver(Driver):
             # It is rounded up: uvloop rounds to the nearest millisecond, and 0 would spin.
             seconds = min(-(-sleep_ns // 1_000_000), _DAY_MS) / 1000
             self._timer = self._host.call_later(
-                seconds, self._on_timer, loop, context=self._context
+                seconds, next, self._new_pass(loop, on_timer=True), None, context=self._context
             )
             self._timer_is_for = loop.wake_at
 

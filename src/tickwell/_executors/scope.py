@@ -22,7 +22,7 @@ from tickwell._jobs.timer import ScheduledFuture
 from tickwell._loop.advice import unfinished_timers
 from tickwell._loop.event_loop import EventLoop
 from tickwell._loop.reporter import Observer
-from tickwell._loop.shutdown import some_of
+from tickwell._loop.shutdown import periodic_last, some_of
 from tickwell._placement.external import HasLoops, RunOn, check_run_on
 from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, checked_name
@@ -214,7 +214,7 @@ class Scope(Submitting, Executing, Scheduling, Uncopyable):
             nonnegative_ns(timeout, "timeout")
         state.closed = True
         _using_threads.pop(state, None)
-        for job in self._tasks():
+        for job in periodic_last(self._tasks()):
             if job.done():
                 job._refresh()  # A shutdown may have ended it before it entered the scope.
             elif not job._flags & INTERNAL:

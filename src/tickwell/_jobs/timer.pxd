@@ -6,7 +6,7 @@ from tickwell._jobs cimport task
 from tickwell._jobs.task cimport Task
 from tickwell._util cimport clock, native
 
-cdef int64_t ASAP, ON_WALL, ORPHANED, PERIODIC, RUNNING, TAKEN, TIMER, UNSEEN
+cdef int64_t ASAP, NEVER, ON_WALL, ORPHANED, PERIODIC, RUNNING, TAKEN, TIMER, UNSEEN
 
 cdef class Timer(Task):
     cdef int64_t _deadline, _sequence, _filed_deadline, _filed_sequence

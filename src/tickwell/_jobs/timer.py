@@ -22,6 +22,7 @@ from tickwell._util.errors import quote
 from tickwell._util.public import public
 from tickwell._util.states import (
     ASAP,
+    NEVER,
     ON_WALL,
     ORPHANED,
     PERIODIC,
@@ -137,7 +138,9 @@ class ScheduledFuture(Timer, Future[T]):
 
     def _label(self) -> str:
         label = f"{type(self).__name__} {quote(self.name)} {self._status()}"
-        return label if self.done() else f"{label}, due in {self.delay():.3f}s"
+        return (
+            label if self.done() or self._due() == NEVER else f"{label}, due in {self.delay():.3f}s"
+        )
 
 
 native.recycle(ScheduledFuture)

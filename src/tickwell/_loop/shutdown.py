@@ -207,7 +207,7 @@ class Shutdown:
         """Cancel what is doomed, and return the timers that are spared."""
         loop, spared = self._loop, []
         halted = loop.halted()
-        for job in loop.jobs():
+        for job in periodic_last(loop.jobs()):
             if halted or self._dooms(job):
                 if not job._close() and job._flags & PERIODIC:
                     job._refresh()  # Whoever closed it may not yet have queued its final run.
@@ -329,6 +329,11 @@ class Shutdown:
 
 def _nothing() -> None:
     pass
+
+
+def periodic_last(jobs: list[Task]) -> list[Task]:
+    """The order to cancel them in: a final run must see what the others' callbacks have done."""
+    return sorted(jobs, key=lambda job: job._flags & PERIODIC)
 
 
 def some_of(names: Iterable[str]) -> str:

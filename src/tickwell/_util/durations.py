@@ -99,7 +99,7 @@ def to_instant(ns: Any, what: str) -> int:
     kind = type(ns)
     if kind is bool or not hasattr(kind, "__index__") or kind.__name__ == "timedelta64":
         raise TypeError(
-            f"{what} must be an int, such as executor.clock.now_ns() + 10**9, not {quote(ns)}"
+            f"{what} must be an int, on the clock of executor.clock.now_ns(), not {quote(ns)}"
         )
     return clamp(ns.__index__())
 

@@ -57,7 +57,7 @@ static inline void tw_recycle(PyObject *cls) {
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall, call_method;
-    PyObject *method, *explain;
+    PyObject *method, *explain, *weak_references;
     PyTypeObject *self_type; /* Cython would read the C fields of any `self`. It may be NULL. */
 } tw_Method;
 
@@ -116,6 +116,7 @@ static inline PyObject *tw_wrap_method(PyObject *method, PyObject *explain, PyOb
         .tp_name = "tickwell.method",
         .tp_basicsize = sizeof(tw_Method),
         .tp_vectorcall_offset = offsetof(tw_Method, vectorcall),
+        .tp_weaklistoffset = offsetof(tw_Method, weak_references),
         .tp_call = PyVectorcall_Call,
         .tp_getattro = tw_method_field,
         .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
@@ -123,7 +124,9 @@ static inline PyObject *tw_wrap_method(PyObject *method, PyObject *explain, PyOb
     };
     if (!PyVectorcall_Function(method)) return Py_NewRef(method);
     tw_Method *wrapper = PyType_Ready(&type) < 0 ? NULL : PyObject_New(tw_Method, &type);
-    if (wrapper) { /* It lives as long as its class, so these are never released. */
+    if (wrapper) {
+        Py_INCREF(wrapper); /* It is never freed, so nothing here is ever released. */
+        wrapper->weak_references = NULL;
         wrapper->vectorcall = tw_method_call;
         wrapper->call_method = PyVectorcall_Function(method);
         wrapper->method = Py_NewRef(method);
