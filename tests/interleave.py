@@ -151,11 +151,13 @@ def interrupt_at_call(call, number):
         if ours and not closing and next(count) == number:
             raise KeyboardInterrupt
 
+    gc.disable()  # or the finalizers of older garbage would be interrupted too
     sys.setprofile(on_event)
     try:
         call()
     finally:
         sys.setprofile(None)
+        gc.enable()
     return next(count) > number
 
 

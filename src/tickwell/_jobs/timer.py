@@ -138,9 +138,8 @@ class ScheduledFuture(Timer, Future[T]):
 
     def _label(self) -> str:
         label = f"{type(self).__name__} {quote(self.name)} {self._status()}"
-        return (
-            label if self.done() or self._due() == NEVER else f"{label}, due in {self.delay():.3f}s"
-        )
+        is_waiting = not self.done() and self._due() != NEVER
+        return f"{label}, due in {self.delay():.3f}s" if is_waiting else label
 
 
 native.recycle(ScheduledFuture)
