@@ -329,3 +329,12 @@ class TestDebouncer:
             Debouncer(virtual, print, 1)
         with pytest.raises(ValueError, match="max_wait"):
             Debouncer(virtual, 1, print, max_wait=0)
+
+
+def test_ctrl_c_in_a_callback_of_the_source_does_not_cost_the_timeout(virtual):
+    source = virtual.new_promise()
+    source.add_done_callback(lambda _: fail(KeyboardInterrupt()))
+    limited = tickwell.with_timeout(virtual, source, 1)
+    with pytest.raises(KeyboardInterrupt):
+        virtual.advance(1)
+    assert isinstance(limited.exception(0), TimeoutError)

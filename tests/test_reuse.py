@@ -1,5 +1,6 @@
 """Compiled, a new future may have the memory of an old one. Nothing else of it may remain."""
 
+import asyncio
 import gc
 import weakref
 
@@ -80,3 +81,35 @@ def test_a_long_chain_of_futures_is_freed_without_overflowing_the_stack():
             last = promise
         del promise, last
     """)
+
+
+def test_a_finalizer_may_change_the_class_of_a_future():
+    run_script("""
+        import gc, tickwell
+
+        class Other(tickwell.Promise):
+            pass
+
+        tickwell.Promise.__del__ = lambda promise: setattr(promise, "__class__", Other)
+        executor = tickwell.ManualExecutor()
+        for _ in range(2000):
+            executor.new_promise()
+        gc.collect()
+        assert not executor.new_promise().done()
+    """)
+
+
+def test_the_collector_finds_a_task_that_was_left_awaiting_a_timer_with_a_callback(threaded):
+    async def wait(timer, _):
+        await timer
+
+    timer, payload, loop = threaded.schedule(60, nothing), Payload(), asyncio.new_event_loop()
+    timer.add_done_callback(nothing)
+    task, ref = loop.create_task(wait(timer, payload)), weakref.ref(payload)
+    loop.run_until_complete(asyncio.sleep(0))
+    loop.close()
+    timer.cancel()
+    threaded.shutdown()
+    del timer, payload, task
+    gc.collect()
+    assert ref() is None

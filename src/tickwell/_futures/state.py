@@ -105,7 +105,7 @@ class FutureState(Atomic):
 
     def _when_done(self, fn: Any) -> Callback:
         callback = self._add(CALLBACK, fn)
-        if native.is_hidden(self):  # Then it is sure to end, and the callback to let go of `fn`.
+        if native.is_hidden(self) and callback._side is None:  # The job will end, and free `fn`.
             native.hide(callback)
         if native.load(self) < RUNNING:
             interrupt = self._call("done-callback", self._remove(callback))
@@ -133,6 +133,7 @@ class FutureState(Atomic):
         if first is None:
             first = native.attach(self, callbacks.new_callback(USED, None))
         more: MoreCallbacks = first._side or native.attach(first, MoreCallbacks())
+        native.unhide(first)  # A waiter among them may never be removed.
         return more
 
     def _notify(self) -> None:

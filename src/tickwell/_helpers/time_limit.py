@@ -74,9 +74,11 @@ class TimeLimit:
     def _expire(self) -> None:
         if not self._source.done():
             self._expired = True
-            self._source.cancel()  # First, so that whoever sees the timeout finds it cancelled.
-            seconds = clock.to_ns(self._delay, "delay") / 1e9
-            self._promise.try_set_exception(TimeoutError(f"timed out after {seconds:g} s"))
+            try:
+                self._source.cancel()  # First, so that whoever sees the timeout finds it cancelled.
+            finally:
+                seconds = clock.to_ns(self._delay, "delay") / 1e9
+                self._promise.try_set_exception(TimeoutError(f"timed out after {seconds:g} s"))
 
     def _leave_source(self) -> None:
         if self._on_source is not None:

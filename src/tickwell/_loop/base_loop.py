@@ -265,10 +265,10 @@ class BaseLoop(Loop):
             task._refresh()
             raise
         finally:
-            if outer is None and not in_loop:
+            if outer is None:
                 running_on.pop(thread, None)
             else:
-                running_on[thread] = outer  # The loop keeps its entry, which saves time.
+                running_on[thread] = outer
 
     def _fire(self, timer: Timer, deadline: int, runner: Runner) -> None:
         """Start a timer that was taken from its queue at `deadline`, unless it has moved since."""

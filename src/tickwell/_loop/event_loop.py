@@ -179,7 +179,7 @@ class EventLoop(BaseLoop):
         elif known._slot != UNSEEN and self.in_loop() and not queue.busy:
             queue.file(known)
         elif self.is_open or native.load(self) != TERMINATED:
-            self._inbox.discard(known)
+            self._inbox.discard(known, word)
         if not self.is_open:
             self.request_pass()  # This may be what termination was waiting for.
         elif self._inbox.backlog >= MOST_BACKLOG:

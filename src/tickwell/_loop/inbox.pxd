@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from tickwell._jobs.timer cimport Timer
 from tickwell._loop.timer_queue cimport TimerQueue
 
-cdef int64_t ON_WALL, UNSEEN, _MOST_NEW
+cdef int64_t ON_WALL, RUNNING, UNSEEN, _MOST_NEW
 
 @cython.final
 cdef class TimerInbox:
@@ -15,7 +15,7 @@ cdef class TimerInbox:
     cdef int64_t backlog
 
     cdef void add(self, Timer timer) except *
-    cdef void discard(self, Timer timer) except *
+    cdef void discard(self, Timer timer, int64_t word) except *
     cdef int note_move(self) except -1
     cdef bint has_cancelled(self) except -1
     @cython.locals(filed=Py_ssize_t, swept=Py_ssize_t)

@@ -10,7 +10,7 @@ from collections import deque
 
 from tickwell._jobs.timer import Timer
 from tickwell._loop.timer_queue import TimerQueue
-from tickwell._util.states import ON_WALL, UNSEEN
+from tickwell._util.states import ON_WALL, RUNNING, UNSEEN
 from tickwell._util.threads import yield_gil
 
 _MOST_NEW = 4096  # Beyond this, a dict would cost more memory than it saves.
@@ -35,12 +35,15 @@ class TimerInbox:
             return
         self._moved_timers.append(timer)
 
-    def discard(self, timer: Timer) -> None:
-        """Take note of a timer that is no longer waiting."""
+    def discard(self, timer: Timer, word: int) -> None:
+        """Take note of a timer that is no longer waiting.
+
+        One that is only paused stays among the new ones: that entry may be a `resume`'s by now.
+        """
         if timer._slot != UNSEEN:
             self._cancelled_timers.append(timer)
-        elif self._new_timers.pop(timer, self) is None:  # The loop reads the word after that slot.
-            return
+        elif word > RUNNING or self._new_timers.pop(timer, self) is None:
+            return  # The loop reads the word after it has changed that slot.
         self.backlog += 1
 
     def note_move(self) -> None:

@@ -8,7 +8,7 @@ cdef inline int compare(const void *left, const void *right) noexcept:
     cdef PyObject *b = (<PyObject **>right)[0]
     if (<Timer>a)._filed_deadline != (<Timer>b)._filed_deadline:
         return -1 if (<Timer>a)._filed_deadline < (<Timer>b)._filed_deadline else 1
-    return -1 if (<Timer>a)._filed_sequence < (<Timer>b)._filed_sequence else 1
+    return -1 if (<Timer>a)._filed_sequence < (<Timer>b)._filed_sequence else a != b
 
 cdef extern from "<stdlib.h>":
     void qsort(void *, size_t, size_t, int (*)(const void *, const void *) noexcept)

@@ -47,7 +47,7 @@ class TimerQueue:
             self._refile(timer)
             self.busy = False
         finally:
-            self.damaged = self.busy
+            self.damaged |= self.busy
 
     def take_first(self, by: int) -> Timer | None:
         """Remove the earliest timer, if it is due by `by`."""
@@ -56,7 +56,7 @@ class TimerQueue:
             timer = self._take_first(by)
             self.busy = False
         finally:
-            self.damaged = self.busy
+            self.damaged |= self.busy
         return timer
 
     def take_due(self, by: int, taken: list[Any]) -> None:
@@ -66,7 +66,7 @@ class TimerQueue:
             self._take_due(by, taken)
             self.busy = False
         finally:
-            self.damaged = self.busy
+            self.damaged |= self.busy
 
     def next_deadline(self, exact: bool) -> int:
         """When the first timer is due, or NEVER. Unless `exact`, it may say an earlier time."""
@@ -75,7 +75,7 @@ class TimerQueue:
             deadline = self._next_deadline(exact)
             self.busy = False
         finally:
-            self.damaged = self.busy
+            self.damaged |= self.busy
         return deadline
 
     def _take_first(self, by: int) -> Timer | None:
@@ -187,11 +187,9 @@ class TimerQueue:
         if timers is not None and index < len(timers) and timers[index] is timer:
             last = native.pop(timers)
             self.size -= 1
-            if last is timer:
-                pass
-            elif slot == 0:
+            if last is not timer and slot == 0:
                 self._sift_up(last, self._sink_hole(index))
-            else:
+            elif last is not timer:
                 timers[index] = last
                 last._index = index
 

@@ -26,9 +26,9 @@ static inline PyObject *tw_new(PyTypeObject *type, PyObject *args, PyObject *key
 }
 
 static inline void tw_dealloc(PyObject *thing) {
-    PyTypeObject *type = Py_TYPE(thing);
-    int plain = type == tw_free_list.type && !type->tp_finalize;
-    if (!plain && PyObject_CallFinalizerFromDealloc(thing) < 0) return;
+    if (Py_TYPE(thing)->tp_finalize && PyObject_CallFinalizerFromDealloc(thing) < 0) return;
+    PyTypeObject *type = Py_TYPE(thing); /* Only now: the finalizer may have changed it. */
+    int plain = type == tw_free_list.type && !PyObject_GC_IsFinalized(thing);
     PyObject_GC_UnTrack(thing);
     Py_TRASHCAN_BEGIN(thing, tw_dealloc)
     if (type->tp_weaklistoffset) PyObject_ClearWeakRefs(thing);
