@@ -269,6 +269,13 @@ class TestVirtual:
         with pytest.raises(tickwell.DeadlockError, match="virtual year"):
             virtual.schedule_at_fixed_rate(86_400, nothing).result()
 
+    def test_a_job_that_waits_is_told_that_run_on_cannot_help(self, virtual):
+        def ping():
+            return virtual.schedule(1, str, "pong").result()
+
+        with pytest.raises(tickwell.DeadlockError, match="virtual time ignores run_on"):
+            virtual.schedule(0, ping, run_on=tickwell.blocking()).result()
+
     def test_advance_raises_a_jobs_error_and_loses_none(self, virtual, caplog):
         virtual.schedule(1, fail, KeyError("first"))
         virtual.schedule(1, fail, ValueError("second"))

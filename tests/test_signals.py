@@ -4,7 +4,7 @@ import sys
 import textwrap
 
 import pytest
-from support import PATIENCE, on_thread, posix_only
+from support import PATIENCE, on_thread, posix_only, run_script
 
 import tickwell
 
@@ -48,3 +48,24 @@ def test_a_script_waits_for_a_signal_and_then_closes_its_scope(number):
 def test_it_is_for_the_main_thread():
     with pytest.raises(RuntimeError, match="main thread"):
         on_thread(tickwell.wait_for_signal)
+
+
+@posix_only
+@pytest.mark.parametrize(("call", "warns"), [("asyncio.run(main())", True), ("wait()", False)])
+def test_it_warns_when_it_blocks_an_asyncio_loop(call, warns):
+    script = f"""
+        import asyncio, signal, tickwell
+
+        def wait():
+            print(tickwell.wait_for_signal().name)
+
+        async def main():
+            wait()
+
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        tickwell.shared().schedule_with_fixed_delay(0.02, signal.raise_signal, signal.SIGTERM)
+        {call}
+    """
+    result = run_script(script)
+    assert result.stdout == "SIGTERM\n"
+    assert ("blocking an asyncio loop" in result.stderr) == warns

@@ -32,9 +32,12 @@ def block(future: FutureState, timeout_ns: int) -> bool:
 
 
 def deadlock(future: FutureState) -> DeadlockError:
+    if future._owner.loop.inline:
+        fix = "virtual time ignores run_on, so use add_listener(), or test on a real executor"
+    else:
+        fix = "use add_listener() or await, or wait from another thread"
     return DeadlockError(
-        f"waiting for {future._job()!r} here would block the thread that has to finish it: "
-        "use add_listener() or await, or wait from another thread"
+        f"waiting for {future._job()!r} here would block the thread that has to finish it: {fix}"
     )
 
 
