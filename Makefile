@@ -52,8 +52,8 @@ test-install: $(VENV)/.made
 stress: $(INSTALLED) $(VENV)/.test
 	$(call with_form,compiled) $(PYTEST) -m stress
 	$(call with_form,pure) $(PYTEST) -m 'stress and not one_form'
-	$(call with_form,compiled) $(RUN) tests/stress.py --operations 30000000 $(ARGS)
-	$(call with_form,pure) $(RUN) tests/stress.py $(ARGS)
+	$(call with_form,compiled) $(RUN) tests/search/stress.py --operations 30000000 $(ARGS)
+	$(call with_form,pure) $(RUN) tests/search/stress.py $(ARGS)
 
 bench: $(INSTALLED) $(VENV)/.bench
 	@$(RUN) bench/run.py $(ARGS)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tickwell import otel as otel
     from tickwell import prometheus as prometheus
     from tickwell import testing as testing
-    from tickwell._calendar.cron import cron_times as cron_times
+    from tickwell._cron.cron import cron_times as cron_times
     from tickwell._executors.abstract import AbstractEventExecutor as AbstractEventExecutor
     from tickwell._executors.abstract import (
         AbstractScheduledEventExecutor as AbstractScheduledEventExecutor,
@@ -73,7 +73,7 @@ else:
         "ShutdownError": "_util.errors",
         "StopRepeating": "_util.errors",
         "blocking": "_executors.shared",
-        "cron_times": "_calendar.cron",
+        "cron_times": "_cron.cron",
         "current_run": "_futures.run",
         "now_ns": "_util.durations",
         "retry": "_helpers.retry",

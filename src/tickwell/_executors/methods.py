@@ -150,7 +150,7 @@ class Scheduling(Delaying):
         """Run `fn(*args)` at the times that a cron expression names in the zone `tz`."""
         if not callable(fn):
             raise not_callable(fn, "schedule_cron(expression, fn, *args, tz=...)", expression)
-        from tickwell._calendar.cadence import CronCalendar  # It brings in cronsim and zoneinfo.
+        from tickwell._cron.cadence import CronCalendar  # It brings in cronsim and zoneinfo.
 
         owner, new_claim = placed(self._job_owner, run_on), None
         catch_up_ns = nonnegative_ns(catch_up, "catch_up")
@@ -158,7 +158,7 @@ class Scheduling(Delaying):
         job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
         calendar: Calendar = slots
         if claims is not None or catch_up_ns or lease is not None:
-            from tickwell._calendar.claimed import claimed
+            from tickwell._cron.claimed import claimed
 
             has_tries = timeout is not None or retry is not None
             calendar, job.fn, new_claim = claimed(

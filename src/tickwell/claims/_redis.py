@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tickwell._calendar.record import FORMAT, Holder, Record, Rule, State, T, too_new
-from tickwell._calendar.store import Store
+from tickwell._cron.record import FORMAT, Holder, Record, Rule, State, T, too_new
+from tickwell._cron.store import Store
 from tickwell._util.errors import missing_extra
 from tickwell.claims._redis_client import FromFunction, FromURL
 

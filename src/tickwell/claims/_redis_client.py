@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
-from tickwell._calendar.record import TIMEOUT_S
+from tickwell._cron.record import TIMEOUT_S
 
 # The credentials reach to the last @ before the options, since a password may hold / ? # or @.
 _URL = re.compile(r"(\w+://)(?:(?!/)((?:(?!\?\w+=).)*)@)?([^?#]*)(.*)", re.S)

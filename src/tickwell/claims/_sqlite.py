@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from tickwell._calendar.record import FORMAT, TIMEOUT_S, Holder, Record, Rule, State, T, too_new
-from tickwell._calendar.store import Store
+from tickwell._cron.record import FORMAT, TIMEOUT_S, Holder, Record, Rule, State, T, too_new
+from tickwell._cron.store import Store
 
 _APPLICATION_ID = 0x7469636B  # "tick"
 _NOW = "SELECT CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000"
