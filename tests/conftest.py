@@ -3,7 +3,6 @@ import sys
 
 import pytest
 from support import KINDS, Stepped, SteppedPool, running
-from support.stores import address, path, proxy, redis, redis_port, redis_url, store  # noqa: F401
 
 import tickwell
 from tickwell.testing import VirtualExecutor

@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple, Unpack
 
 from tickwell._executors.job_options import Claims, Repeating, placed, supervised
 from tickwell._executors.scheduling import Delaying
-from tickwell._jobs.cadence import Calendar, Missed, read_missed
+from tickwell._jobs.cadence import Missed, read_missed
 from tickwell._jobs.periodic_future import PeriodicFuture
 from tickwell._jobs.retry import Retry
 from tickwell._jobs.task import equip
@@ -150,18 +150,10 @@ class Scheduling(Delaying):
         """Run `fn(*args)` at the times that a cron expression names in the zone `tz`."""
         if not callable(fn):
             raise not_callable(fn, "schedule_cron(expression, fn, *args, tz=...)", expression)
-        from tickwell._cron.cadence import CronCalendar  # It brings in cronsim and zoneinfo.
+        from tickwell._jobs.cron_schedule import CronCalendar  # It brings in cronsim and zoneinfo.
 
         owner, new_claim = placed(self._job_owner, run_on), None
         catch_up_ns = nonnegative_ns(catch_up, "catch_up")
         slots = CronCalendar(expression, tz, start, end, jitter, catch_up_ns, owner.loop.random)
         job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
-        calendar: Calendar = slots
-        if claims is not None or catch_up_ns or lease is not None:
-            from tickwell._cron.claimed import claimed
-
-            has_tries = timeout is not None or retry is not None
-            calendar, job.fn, new_claim = claimed(
-                owner, slots, fn, claims, name, catch_up_ns, lease, has_tries
-            )
-        return job.by_calendar(supervised(owner, timeout, retry, new_claim), calendar)
+        return job.by_calendar(supervised(owner, timeout, retry, new_claim), slots)
