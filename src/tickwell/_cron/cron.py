@@ -36,9 +36,13 @@ def _times(cron: "Cron", slot: int) -> Iterator[datetime]:
 
 
 class Cron:
-    """It never changes. Instants are wall-clock nanoseconds, and ranges exclude `after`."""
+    """It never changes. Instants are wall-clock nanoseconds, and ranges exclude `after`.
 
-    __slots__ = ("_after", "_slots", "_until", "_zone", "text")
+    `text` is for people. `expression` and `zone_name` make the same schedule in another process,
+    and do not depend on spaces, case or comments. A tzinfo with no IANA name has no `zone_name`.
+    """
+
+    __slots__ = ("_after", "_slots", "_until", "_zone", "expression", "text", "zone_name")
 
     def __init__(
         self,
@@ -50,6 +54,7 @@ class Cron:
         text, rule, warning = read_expression(expression)
         self._zone = read_zone(tz)
         self.text = sys.intern(f"{text} {self._zone.tzinfo or 'local'}")
+        self.expression, self.zone_name = text, self._zone.name
         first = ASAP if start is None else to_wall_ns(start, "start")
         last = NEVER if end is None else to_wall_ns(end, "end")
         if last < first:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, timedelta, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from tickwell._util.durations import SECOND, to_datetime
 
@@ -29,10 +30,17 @@ class Span(NamedTuple):
 class Zone:
     """Stands for a tzinfo, which may be unhashable, in caches. None is the C library's zone."""
 
-    __slots__ = ("tzinfo",)
+    __slots__ = ("name", "tzinfo")
 
     def __init__(self, tz: tzinfo | None) -> None:
         self.tzinfo = tz
+        self.name: str | None = None  # What another process can find it by.
+        if tz is None:
+            self.name = "local"
+        elif tz is UTC:
+            self.name = "UTC"
+        elif isinstance(tz, ZoneInfo):
+            self.name = tz.key
 
     def offset(self, instant: int) -> int:
         # A tzinfo that ignores `fold` gives the wrong utcoffset() in a repeated hour.
