@@ -1,0 +1,20 @@
+"""What a record of format 1 becomes."""
+
+from tickwell._stored.job import Job, Lease, Owed, Try, random_id, to_row
+from tickwell._stored.row import CLAIMED, Row
+
+_HOLDER = "unknown"
+
+
+def migrated(name: str, slot: int, ok: bool | None, expires: int | None) -> Row:
+    """The row for a record. `expires` is its holder's, if that holds this same slot.
+
+    The row has no schedule until a process that schedules the job gives it one.
+    """
+    job = Job(name, CLAIMED, taken=slot, passed=slot)
+    if ok is not None:
+        error = None if ok else "it failed, and format 1 kept no traceback"
+        job = job._replace(history=(Try(slot, slot, slot, _HOLDER, 1, error),))
+    elif expires is not None:
+        job = job._replace(lease=Lease(random_id(), _HOLDER, slot, expires, Owed(slot, slot)))
+    return to_row(job)
