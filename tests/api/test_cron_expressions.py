@@ -8,9 +8,10 @@ import pytest
 from cronsim import CronSim
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-from support import nothing
+from support import nothing, posix_only, run_script
 
 import tickwell
+from tickwell._cron.cron import Cron
 
 pytestmark = pytest.mark.one_form
 
@@ -50,6 +51,24 @@ def test_days_as_debian_reads_them():
         (" @Every\t1 h  30 m ", "@every 90m"),
         ("@EVERY 1H30M", "@every 5400s"),
         ("@every 1w1d", "@every 192h"),
+        ("@every 1.5h", "@every 90m"),
+        ("@every .5 Hrs", "@every 30m"),
+        ("@every 0.1h", "@every 360s"),
+        ("@every 30min", "@every 30m"),
+        ("@EVERY 30 MINS", "@every 30m"),
+        ("@every 2 hours", "@every 120m"),
+        ("@every 1 hour, 30 minutes and 5 seconds", "@every 5405s"),
+        ("@every hour", "@hourly"),
+        ("@every 2 Weeks", "@every 14d"),
+        ("0 2 * * * # nightly", "0 2 * * *"),
+        ("0 2 * * *\t#1 priority, see #2\r\n", "0 2 * * *"),
+        ("0 9 * * mon#2 # the second Monday", "0 9 * * 1#2"),
+        ("0 9 * * mon # 2 reports", "0 9 * * 1"),
+        ("# nightly\n0 2 * * *", "0 2 * * *"),
+        ("@daily # 1 backup", "0 0 * * *"),
+        ("@every 2h # Sync", "0 */2 * * *"),
+        ("0 9 * * 2/2", "0 9 * * tue,thu,sat"),
+        ("0 9 * * mon-fri/2", "0 9 * * mon,wed,fri"),
     ],
 )
 def test_expressions_as_people_paste_them(typed, meant):
@@ -87,7 +106,12 @@ def test_expressions_as_people_paste_them(typed, meant):
         ("0 0 9 * * fri-mon", "': bad day-of-week 'fri-mon'"),
         ("0 9 * * * 2027", "year"),
         ("CRON_TZ=UTC 0 2 * * *", "tz="),
-        ("0 2 * * * # nightly", "comment"),
+        ("0 2 * * *# nightly", "space before the #"),
+        ("0 9 * * mon #2", "write mon#2 with no space"),
+        ("0 9 * * Monday # 2", "write Mon#2 with no space"),
+        ("0 9 * * mon#L", "bad day-of-week"),
+        ("0 2 * * * # nightly\n0 3 * * *", "10 field"),
+        ("0 0 L/2 * *", "takes no step"),
         ("0 2 * * * /usr/bin/backup", "'/usr/bin/backup' looks like a command"),
         ("0 2 * * * monitor.sh", "looks like a command"),
         ("0 2 * * * rm *", "looks like a command"),
@@ -102,8 +126,12 @@ def test_expressions_as_people_paste_them(typed, meant):
         ("@fortnightly", "@weekly"),
         ("@every", "'@every 90s'"),
         ("@every 90", "with units"),
-        ("@every 1.5h", "whole numbers"),
-        ("@every -5m", "whole numbers"),
+        ("@every 1,5h", "decimals or thousands"),
+        ("@every 1.5s", "whole seconds"),
+        ("@every -5m", "positive numbers"),
+        ("@every monday", "use cron fields"),
+        ("@every 1d at 9am", "start="),
+        ("@every 2 months", "unknown unit 'months'"),
         ("@every 0s", "more than 0"),
         ("@every 99999w", "100 years"),
         ("@every 1y", "unknown unit 'y'"),
@@ -174,32 +202,97 @@ def test_no_expression_is_offered_if_it_might_differ(foreign, dialect):
 
 
 @pytest.mark.parametrize(
-    ("wide", "meaning", "advice"),
+    ("wide", "advice"),
     [
-        ("*/90 * * * *", "0 * * * *", "'@every 90m'"),
-        ("*/90 * * * * *", "* * * * *", "'@every 90s'"),
-        ("0 */36 * * *", "0 0 * * *", "'@every 36h'"),
-        ("0 0 */45 * *", "0 0 1 * *", "'@every 45d'"),
-        ("0 0 1 */18 *", "0 0 1 1 *", "@every, in days"),
+        ("*/90 * * * *", "'@every 90m'"),
+        ("*/61 * * * *", "'@every 61m'"),
+        ("5,0/090 * * * *", "'@every 90m'"),
+        ("H/90 * * * *", "'@every 90m'"),
+        ("*/90 * * * * *", "'@every 90s'"),
+        ("0 */36 * * *", "'@every 36h'"),
+        ("0 0 */45 * *", "'@every 45d'"),
+        ("0 0 * * */14", "'@every 14d'"),
+        ("0 0 1 */18 *", "@every with a number of days"),
     ],
 )
-def test_a_wide_step_keeps_its_meaning_and_warns(caplog, wide, meaning, advice):
-    assert slots(wide) == slots(meaning)
-    [record] = caplog.records
-    assert (record.name, record.levelname) == ("tickwell", "WARNING") and advice in record.message
+def test_a_step_wider_than_its_field_is_refused(wide, advice):
+    assert advice in refusal(wide)
 
 
-def test_a_step_that_fits_does_not_warn(caplog):
-    assert slots("*/60 */24 */31 */12 */7") and not caplog.records
+def test_a_step_may_be_as_wide_as_its_field():
+    assert slots("*/60 */24 */31 */12 */7") == slots("0 0 */31 1 sun")
+
+
+@pytest.mark.parametrize(
+    ("weekday", "spellings"),
+    [
+        ("mon/2", "'mon,wed,fri' or 'mon,wed,fri,sun'."),
+        ("Monday/2", "'mon,wed,fri' or 'mon,wed,fri,sun'."),
+        ("1/2", "'mon,wed,fri' or 'mon,wed,fri,sun'."),
+        ("2,5/2", "'fri' or 'fri,sun'."),
+        ("7/2", "'sun,tue,thu,sat' or 'sun'."),
+        ("tue/2", "'tue,thu,sat'."),
+    ],
+)
+def test_a_step_from_one_weekday_is_ambiguous(weekday, spellings):
+    message = refusal(f"0 9 * * {weekday}")
+    assert f"as {spellings}" in message and "'@every 2w'" in message
+
+
+def test_an_expression_may_have_1000_characters():
+    longest = "0 2 * * * #".ljust(1000, "x")
+    assert slots(longest) == slots("0 2 * * *")
+    assert "1,001 characters, and the limit is 1,000" in refusal(longest + "x")
+
+
+@posix_only
+def test_oversized_text_is_refused_without_being_read():
+    run_script("""
+        import resource, tracemalloc, pytest, tickwell
+        tickwell.cron_times("@daily", tz="UTC")
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+        for filler in "1,", "x/", "1h ":
+            text = filler * 5_000_000
+            tracemalloc.start()
+            for expression, tz in (text, "UTC"), ("@daily", text):
+                with pytest.raises(ValueError, match="the limit is"):
+                    tickwell.cron_times(expression, tz=tz)
+            assert tracemalloc.get_traced_memory()[1] < 1_000_000
+            tracemalloc.stop()
+    """)
+
+
+def test_only_cronsims_iterator_is_used():
+    run_script("""
+        import cronsim, tickwell
+        real = cronsim.CronSim
+        cronsim.CronSim = lambda expression, start: (match for match in real(expression, start))
+        slot = next(tickwell.cron_times("5 30 2 L feb *", tz="UTC"))
+        assert f"{slot:%m %T}" == "02 02:30:05" and slot.day >= 28
+    """)
+
+
+@pytest.mark.parametrize(
+    ("typed", "normal"),
+    [
+        (" 0  9 * JULY Monday-FRI # work", "0 9 * jul mon-fri"),
+        ("0 9 lw * 5l", "0 9 LW * 5L"),
+        ("@Daily", "@daily"),
+        ("@Every2H", "@every 2h"),
+    ],
+)
+def test_a_stored_expression_does_not_depend_on_how_it_was_typed(typed, normal):
+    assert Cron(typed, "UTC").expression == Cron(normal, "UTC").expression == normal
+    assert slots(typed) == slots(normal)
 
 
 @pytest.mark.parametrize(
     "form",
     ["{}", "@{}", "@every 1{}", "@daily {}", "{} * * * *", "* * * * * {}", "0 0 9 ? * {}"],
 )
-@pytest.mark.parametrize("filler", ["z", "9", "z ", "1,", "\x00"])
+@pytest.mark.parametrize("filler", ["z", "9", "z ", "1,", "\x00", "hand 1"])
 def test_a_message_quotes_little_of_a_long_expression(form, filler):
-    message = refusal(form.format(filler * 20_000))
+    message = refusal(form.format((filler * 980)[:980]))
     assert len(message) < 600 and message.count(filler) <= 200
 
 
@@ -236,11 +329,11 @@ def test_any_text_gives_a_schedule_or_an_error(text, zone):
         return
     instants = [when.timestamp() for when in (START, *found)]
     assert len(found) == 3 and all(a < b for a, b in pairwise(instants))
-    if zone == "UTC" and not re.search("@|sun", text):
+    if zone == "UTC" and not re.search(r"@|sun|(^|\s)#", text):
         assert found == list(islice(CronSim(text, START), 3))
 
 
-def test_every_counts_from_the_epoch_in_any_zone():
+def test_every_in_hours_counts_from_the_epoch_in_any_zone():
     found = slots("@every 7h", 3000, "Europe/Berlin")
     assert {slot.timestamp() % (7 * 3600) for slot in found} == {0}
     assert {b.timestamp() - a.timestamp() for a, b in pairwise(found)} == {7 * 3600}

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import time
 import zoneinfo
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -13,6 +14,7 @@ import pytest
 from support import posix_only, run_script
 
 import tickwell
+from tickwell._cron.cron import Cron
 
 pytestmark = pytest.mark.one_form
 
@@ -20,6 +22,12 @@ pytestmark = pytest.mark.one_form
 def first(expression, tz, after="2000-01-01T00:00Z", count=1):
     slots = tickwell.cron_times(expression, tz=tz, after=datetime.fromisoformat(after))
     return [slot.isoformat(timespec="minutes") for slot in islice(slots, count)]
+
+
+def refusal(zone):
+    with pytest.raises(ValueError) as caught:
+        tickwell.cron_times("@daily", tz=zone)
+    return str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -77,23 +85,104 @@ def test_equal_zones_keep_their_own_names():
 @pytest.mark.parametrize(
     ("zone", "hint"),
     [
-        ("Berlin", "Europe/Berlin'[?]"),
-        ("Europe/Berln", "Europe/Berlin"),
+        ("Berlin", "mean 'Europe/Berlin'[?]"),
+        ("Europe/Berln", "mean 'Europe/Berlin'[?]"),
+        ("Eurpoe/Berlin", "mean 'Europe/Berlin'[?]"),
+        ("Europe\\Berlin", "mean 'Europe/Berlin'[?]"),
+        ("America/New-York", "mean 'America/New_York'[?]"),
+        ("America/NewYork", "mean 'America/New_York'[?]"),
+        ("Asia/Kolkatta", "mean 'Asia/Kolkata'[?]"),
         ("Europe", "'Europe'"),
         ("../x", "IANA"),
-        ("GMT+2", "IANA"),
-        ("AEST", "IANA"),
+        ("UTC+99", "IANA"),
         ("", "IANA"),
         ("a\x00b", "IANA"),
         ("__init__/x", "IANA"),
-        pytest.param("x" * 5000, "IANA", id="long"),
-        pytest.param("x/" * 5000 + "x", "IANA", id="deep"),
+        ("W. Europe Standard Time", "Windows.*IANA"),
+        ("(UTC+01:00) Amsterdam, Berlin", "Windows.*IANA"),
+        pytest.param("x" * 255, "unknown", id="longest"),
+        pytest.param("x" * 256, "the limit is 255", id="too long"),
+        pytest.param("x/" * 127 + "x", "IANA", id="deep"),
     ],
 )
 def test_an_unknown_zone(zone, hint):
-    with pytest.raises(ValueError, match=hint) as caught:
-        tickwell.cron_times("@daily", tz=zone)
-    assert len(str(caught.value)) < 250
+    assert re.search(hint, message := refusal(zone)) and len(message) < 300
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        *("Asia/Mumbai", "Asia/Delhi", "Asia/Ajman", "Asia/Orsk", "Asia/Bali", "Europe/Cordoba"),
+        *("America/San_Diego", "America/Monterey", "America/Salem", "America/Austin"),
+        *("AEST", "IST", "East", "West", "Eastern Standard Time", "China Standard Time"),
+    ],
+)
+def test_no_zone_is_suggested_because_it_looks_alike(place):
+    assert not re.search(r"'\w+/", refusal(place).partition(": ")[2])
+
+
+@pytest.mark.parametrize(
+    ("typed", "offset"),
+    [
+        ("UTC+2", "+02:00"),
+        ("gmt + 2", "+02:00"),
+        ("GMT-5", "-05:00"),
+        ("UTC\u221208:00", "-08:00"),
+        ("+0100", "+01:00"),
+        ("UTC+00:00", "+00:00"),
+        ("UTC+5:30", "+05:30"),
+        ("-03:30", "-03:30"),
+        ("UTC-13", "-13:00"),
+    ],
+)
+def test_advice_on_an_offset_leads_to_that_offset(typed, offset):
+    advised = re.search(r"all year, (?:use|pass) ('.+'|timezone.+)", refusal(typed))[1]
+    zone = eval(advised, {"timezone": timezone, "timedelta": timedelta})
+    assert first("@daily", zone)[0].endswith(offset)
+
+
+@pytest.mark.parametrize(
+    ("name", "summer", "fixed"),
+    [("EST", "America/New_York", "America/Panama"), ("MST", "America/Denver", "America/Phoenix")],
+)
+def test_a_zone_that_only_seems_to_have_summer_time_is_refused(name, summer, fixed):
+    for zone in name, f" {name.lower()} ", ZoneInfo(name):
+        assert f"use {summer!r}, or {fixed!r} if" in refusal(zone)
+    slot = next(tickwell.cron_times("@daily", tz=fixed, after=datetime(2030, 7, 1, tzinfo=UTC)))
+    assert slot.tzname() == name
+
+
+@pytest.mark.parametrize(
+    ("zone", "name"),
+    [
+        (" europe/berlin", "Europe/Berlin"),
+        (ZoneInfo("Asia/Tokyo"), "Asia/Tokyo"),
+        (UTC, "UTC"),
+        ("utc", "UTC"),
+        (timezone(timedelta(hours=1), "CET"), None),
+        (Unhashable(), None),
+    ],
+)
+def test_the_name_that_another_process_finds_a_zone_by(zone, name):
+    assert Cron("@daily", zone).zone_name == name
+
+
+def test_a_pytz_zone_keeps_its_summer_time_after_2037():
+    zone = pytest.importorskip("pytz").timezone("Europe/Berlin")
+    assert first("@daily", zone, "2040-07-01T00:00Z") == ["2040-07-02T00:00+02:00"]
+
+
+def test_a_pytz_zone_needs_no_zone_database():
+    pytest.importorskip("pytz")
+    script = """
+        import datetime, itertools, sys, pytz, tickwell
+        sys.modules["tzdata"] = None
+        after = datetime.datetime(2030, 3, 30, tzinfo=datetime.UTC)
+        slots = tickwell.cron_times("30 2 * * *", tz=pytz.timezone("Europe/Berlin"), after=after)
+        print(*(f"{slot:%H:%M%z}" for slot in itertools.islice(slots, 3)))
+    """
+    result = run_script(script, env=os.environ | {"PYTHONTZPATH": ""})
+    assert result.stdout == "02:30+0100 03:00+0200 02:30+0200\n"
 
 
 def test_a_zone_is_a_name_or_a_tzinfo():

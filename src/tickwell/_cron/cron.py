@@ -6,11 +6,12 @@ from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 
 from tickwell._cron.crontab import read_expression
+from tickwell._cron.intervals import Interval
 from tickwell._cron.offsets import Zone
-from tickwell._cron.slots import IntervalSlots, PatternSlots
+from tickwell._cron.pattern import EveryDays, Pattern
+from tickwell._cron.slots import CalendarSlots, IntervalSlots, PatternSlots
 from tickwell._cron.zones import read_zone
-from tickwell._util.durations import to_datetime, to_wall_ns
-from tickwell._util.errors import log
+from tickwell._util.durations import SECOND, to_datetime, to_wall_ns
 from tickwell._util.states import ASAP, NEVER
 
 
@@ -51,22 +52,16 @@ class Cron:
         start: datetime | None = None,
         end: datetime | None = None,
     ) -> None:
-        text, rule, warning = read_expression(expression)
+        text, self.expression, rule = read_expression(expression)
         self._zone = read_zone(tz)
         self.text = sys.intern(f"{text} {self._zone.tzinfo or 'local'}")
-        self.expression, self.zone_name = text, self._zone.name
+        self.zone_name = self._zone.name
         first = ASAP if start is None else to_wall_ns(start, "start")
         last = NEVER if end is None else to_wall_ns(end, "end")
         if last < first:
             raise ValueError(f"end ({end}) is before start ({start}): swap them, or leave one out")
         self._after, self._until = first - 1, min(last, NEVER - 1)
-        self._slots = (
-            IntervalSlots(rule, 0 if start is None else first)
-            if isinstance(rule, int)
-            else PatternSlots(rule, self._zone)
-        )
-        if warning:
-            log.warning("%s", warning)
+        self._slots = _slots_of(rule, self._zone, None if start is None else first)
 
     def next_slot(self, after: int) -> int:
         """The first slot, or NEVER if none is left."""
@@ -88,6 +83,18 @@ class Cron:
 
     def to_datetime(self, slot: int) -> datetime:
         return _local_time(self._zone, slot)
+
+
+def _slots_of(
+    rule: Pattern | Interval, zone: Zone, start: int | None
+) -> PatternSlots | IntervalSlots | CalendarSlots:
+    if isinstance(rule, Pattern):
+        return PatternSlots(rule, zone)
+    if not rule.calendar:
+        return IntervalSlots(rule.seconds * SECOND, start or 0)
+    if start is None:
+        return PatternSlots(EveryDays(rule.seconds, 0), zone)
+    return CalendarSlots(rule.seconds, start, zone)
 
 
 @lru_cache(maxsize=1024)

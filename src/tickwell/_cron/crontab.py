@@ -5,15 +5,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tickwell._cron.dialects import WEEKDAYS, recognize
-from tickwell._cron.pattern import DAY, Pattern, parse
-from tickwell._util.durations import SECOND
+from tickwell._cron.intervals import Interval, read_interval
+from tickwell._cron.pattern import Pattern, matches
 from tickwell._util.errors import quote
+
+_LONGEST = 1000
 
 
 class Expression(NamedTuple):
-    text: str
-    rule: Pattern | int  # For @every, the length in nanoseconds.
-    warning: str | None = None
+    text: str  # As it was typed, with single spaces and no comment.
+    normal: str  # The same in one case, with short names.
+    rule: Pattern | Interval
 
 
 class _Field(NamedTuple):
@@ -40,7 +42,6 @@ _NICKNAMES = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 _LONG_NAMES = re.compile(
     r"\b(?:(?:sun|mon|tues|wednes|thurs|fri|satur)day|january|february|march|april|june|july"
     r"|august|september|october|november|december|tues|weds|thurs?|sept)\b"
@@ -50,7 +51,7 @@ _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"  # Files and web pages leave these
 _SLIPS = [  # These are tried only on an expression that is wrong anyway.
     (r"\\?[\"'`\u2018\u2019\u201c\u201d]", "the quotes are part of the string: remove them"),
     (r"\w+=", "that is a variable, not a time field: for a zone, use tz="),
-    (r"#", "the # makes it a comment: remove it"),
+    (r"\S*( \S+)*#( |$|[a-z]{2})", "put a space before the # of a comment"),
     (r"(every|hourly|daily|midnight|weekly|monthly|yearly|annually)\b", _WORDS),
     (r"\d\d?:\d\d", "a time of day is two fields, the minute first: 02:45 daily is '45 2 * * *'"),
     (r"(\S+ ){0,5}\S*(, | ,| and )", "a list cannot have spaces: write it as 9,17"),
@@ -60,13 +61,18 @@ _SLIPS = [  # These are tried only on an expression that is wrong anyway.
     (r"(\S+ ){0,4}\S*\\\*", "the backslashes are part of the string: remove them"),
     (r"(\S+ ){0,5}\S*[\u2010-\u2015\u2212]", "that dash is not a plain hyphen: retype it as -"),
 ]
-_CALENDAR_CYCLE = 28 * 366 * DAY  # Every date falls on every weekday within it.
+_WEEKDAY = rf"[0-7]|{'|'.join(WEEKDAYS)}"
 
 
 def read_expression(expression: object) -> Expression:
     if not isinstance(expression, str):
         raise TypeError(
             f"a cron expression is a string such as '30 2 * * *', not {quote(expression)}"
+        )
+    if len(expression) > _LONGEST:
+        raise ValueError(
+            f"bad cron expression: it has {len(expression):,} characters, and the limit is "
+            f"{_LONGEST:,}. Give one schedule, and shorten its lists with ranges and steps"
         )
     try:
         return _read(expression)
@@ -81,36 +87,37 @@ def _quote(text: str, limit: int = 50) -> str:
 
 @lru_cache(maxsize=4096)
 def _read(expression: str) -> Expression:
-    typed = [field for word in expression.split() if (field := word.strip(_INVISIBLE))]
+    typed = _without_comments(expression)
     text = " ".join(typed)
     if text[:6].lower() == "@every":
-        return Expression(text, _read_length(text[6:].strip()) * SECOND)
+        length = text[6:].strip()
+        return Expression(text, f"@every {length.lower()}", read_interval(length))
     if text.startswith("@"):
-        typed = _expand(typed[0], typed[1:]).split()
+        return Expression(text, text.lower(), _read_fields(_expand(typed[0], typed[1:]).split()))
     fields = [_LONG_NAMES.sub(lambda name: name[0][:3], field.lower()) for field in typed]
     try:
-        return Expression(text, _read_fields(fields), _wide_step(text, fields))
+        pattern = _read_fields(fields)
     except ValueError as problem:
         raise ValueError(_diagnose(typed, fields, str(problem))) from None
+    _check_steps(fields)
+    normal = re.sub(r"(?<![a-z])lw?", lambda last: last[0].upper(), " ".join(fields))
+    return Expression(text, normal, pattern)
 
 
-def _read_length(text: str) -> int:
-    """What follows @every, in seconds."""
-    if not re.fullmatch(r"([0-9]{1,12} ?[a-z]++ ?)++", text.lower()):
-        raise ValueError("@every takes whole numbers with units, as in '@every 90s' or '1h30m'")
-    if "M" in text and not re.search("[HS]", text):
-        raise ValueError("M could be minutes or months: write m, or for months use cron fields")
-    seconds = 0
-    for number, unit in re.findall(r"(\d+) ?([a-z]+)", text.lower()):
-        if unit not in _UNITS:
+def _without_comments(expression: str) -> list[str]:
+    """The words. A comment ends with its line, so that it cannot hide a second schedule."""
+    words: list[str] = []
+    for line in expression.splitlines():
+        text = " ".join(word for typed in line.split() if (word := typed.strip(_INVISIBLE)))
+        if nth := re.search(rf"(?i)^[^#@]*\b({_WEEKDAY})[a-z]* #([1-5]\b| [1-5]$)", text):
             raise ValueError(
-                f"unknown unit {_quote(unit)}: use s (seconds), m (minutes), h, d or w. Months and "
-                "years need cron fields, and less than a second needs schedule_at_fixed_rate"
+                f"that # could number a weekday or start a comment: write {nth[1]}#{nth[2].strip()}"
+                " with no space, or start the comment with a word"
             )
-        seconds += int(number) * _UNITS[unit]
-    if not 0 < seconds <= 36_525 * DAY:
-        raise ValueError("the interval must be more than 0: give from 1s to 100 years")
-    return seconds
+        words += f" {text}".partition(" #")[0].split()
+    if not words and "#" in expression:
+        raise ValueError("the # makes it all a comment: remove it")
+    return words
 
 
 def _expand(nickname: str, rest: list[str]) -> str:
@@ -132,20 +139,17 @@ def _read_fields(fields: list[str]) -> Pattern:
     fields = ["0", *fields][-6:]
     fields[5] = re.sub(r"(?<!sun)(?<!0)-sun\b", "-7", fields[5])  # Ending a range, Sunday is 7.
     try:
-        pattern = Pattern(fields)
+        return Pattern(fields)
     except ValueError:
         for place, field in enumerate(fields):
             _check_field(place, field)
-    else:
-        if pattern.first(0, _CALENDAR_CYCLE) is not None:
-            return pattern
     day, month = _quote(fields[3], 30), _quote(fields[4], 30)
     raise ValueError(f"the date never comes: day-of-month {day} in month {month}")
 
 
 def _check_field(place: int, field: str) -> None:
     try:
-        parse([field if i == place else "*" for i in range(6)])
+        matches(" ".join(field if i == place else "*" for i in range(6)))
     except ValueError:
         name, allowed, *_ = _FIELDS[place]
         hint = "a range runs upwards, as in 22-23,0-2; " if "-" in field else ""
@@ -170,6 +174,7 @@ def _diagnose(typed: list[str], fields: list[str], problem: str) -> str:
     if dialect := recognize(fields):
         fits = len(dialect.fields) in (5, 6) and len(translation := " ".join(dialect.fields)) < 100
         if fits and _problem(dialect.fields) is None:
+            _check_steps(dialect.fields)  # Or the translation would be refused in its turn.
             return f"{dialect.origin}. Here, write {translation!r}{dialect.remark}"
         return f"{dialect.origin}. {dialect.otherwise}"
     for length in (6, 5):
@@ -182,21 +187,42 @@ def _diagnose(typed: list[str], fields: list[str], problem: str) -> str:
 
 
 def _trailing(rest: str) -> str:
-    if rest.startswith("#"):
-        return f"{_quote(rest)} is a comment: give only the time fields"
     if re.fullmatch(r"(?i:utc|gmt|z)|[A-Z]{2,3}T|[A-Z][A-Za-z]+(/[A-Z][-+\w]+)+", rest):
         return f"{_quote(rest)} looks like a time zone: give it as tz= instead"
     return f"{_quote(rest)} looks like a command: give only the time fields, and pass the job as fn"
 
 
-def _wide_step(text: str, fields: list[str]) -> str | None:
+def _check_steps(fields: list[str]) -> None:
+    """Refuse the steps that cronsim reads, though not as their writer meant them."""
     for field, (name, _, size, unit) in zip(fields, _FIELDS[-len(fields) :], strict=True):
-        for step in re.findall(r"/0*(\d{1,12})", field):
-            if int(step) > size:
-                every = "@every, in days" if unit == "months" else f"'@every {step}{unit[0]}'"
-                return (
-                    f"in the cron expression {_quote(text, 80)}, the step {step} is wider than "
-                    f"the {name} field, so it matches only its first value. For a run every "
-                    f"{step} {unit}, whatever the time and day, use {every}; start= sets the first"
-                )
-    return None
+        for first, digits in re.findall(r"([^,]+)/(\d+)", field):
+            if (step := int(digits)) > size:
+                raise ValueError(_wide_step(name, step, unit))
+            if first in ("l", "lw"):
+                raise ValueError(f"{first.upper()} is one day, and takes no step: remove /{step}")
+            if name == "day-of-week" and re.fullmatch(rf"0*({_WEEKDAY})", first):
+                _check_weekday_step(first, step)
+
+
+def _wide_step(name: str, step: int, unit: str) -> str:
+    problem = f"a step counts only within its field, and this one is wider than the {name} field"
+    if unit == "months" or step > 999_999:
+        return f"{problem}: use @every with a number of days, and start= for the first run"
+    return (
+        f"{problem}. For a run every {step} {unit}, write '@every {step}{unit[0]}', "
+        "with start= for the first"
+    )
+
+
+def _check_weekday_step(first: str, step: int) -> None:
+    """Some crons step on to Saturday and some to Sunday, and a name reads as every other week."""
+    day = int(first) if first.isdigit() else WEEKDAYS.index(first)
+    to_saturday = [WEEKDAYS[each] for each in range(day % 7, 7, step)]
+    to_sunday = [WEEKDAYS[each % 7] for each in range(day, 8, step)]
+    readings = [to_saturday] if set(to_saturday) == set(to_sunday) else [to_saturday, to_sunday]
+    if len(readings) > 1 or not first.isdigit():
+        lists = " or ".join(repr(",".join(reading)) for reading in readings)
+        raise ValueError(
+            f"the day-of-week {first[-3:]}/{step} is ambiguous: list the days, as {lists}. For one "
+            f"day every {step} weeks, write '@every {step}w', with start= for the first"
+        )

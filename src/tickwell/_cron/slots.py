@@ -1,4 +1,4 @@
-"""The two kinds of schedule, as sets of instants in nanoseconds since the Unix epoch.
+"""The kinds of schedule, as sets of instants in nanoseconds since the Unix epoch.
 
 Every range excludes `after` and includes `until`, and is not empty.
 """
@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tickwell._cron.offsets import Span, Zone
-from tickwell._cron.pattern import Pattern
+from tickwell._cron.pattern import EveryDays, Pattern
 from tickwell._util.durations import SECOND
 
 
@@ -40,7 +40,7 @@ class PatternSlots(NamedTuple):
     The searches work in whole seconds and are cached, as jobs that are due together ask alike.
     """
 
-    pattern: Pattern
+    pattern: Pattern | EveryDays
     zone: Zone
 
     def first(self, after: int, until: int) -> int | None:
@@ -53,6 +53,37 @@ class PatternSlots(NamedTuple):
 
     def total(self, after: int, until: int) -> int:
         return _total(self, after // SECOND + 1, until // SECOND + 1)
+
+
+class CalendarSlots:
+    """`start`, and then its local time every `length` seconds of whole days.
+
+    `start` is a slot even in the second round of a repeated hour. The others keep its fraction of
+    a second. No range may begin more than a nanosecond before it.
+    """
+
+    __slots__ = ("_fraction", "_later", "_start")
+
+    def __init__(self, length: int, start: int, zone: Zone) -> None:
+        second, self._fraction = divmod(start, SECOND)
+        self._start = start
+        self._later = PatternSlots(EveryDays(length, second + zone.offset(second)), zone)
+
+    def first(self, after: int, until: int) -> int | None:
+        if after < self._start:
+            return self._start
+        slot = self._later.first(after - self._fraction, until - self._fraction)
+        return None if slot is None else slot + self._fraction
+
+    def last(self, after: int, until: int) -> int | None:
+        slot = self._later.last(max(after, self._start) - self._fraction, until - self._fraction)
+        if slot is None:
+            return self._start if after < self._start else None
+        return slot + self._fraction
+
+    def total(self, after: int, until: int) -> int:
+        later = self._later.total(max(after, self._start) - self._fraction, until - self._fraction)
+        return later + (after < self._start)
 
 
 def _local_ranges(slots: PatternSlots, start: int, end: int) -> Iterator[tuple[int, int, Span]]:
@@ -92,6 +123,6 @@ def _last(slots: PatternSlots, start: int, end: int) -> int | None:
 def _total(slots: PatternSlots, start: int, end: int) -> int:
     # All the matches in a gap share one second, and are one slot.
     return sum(
-        min(slots.pattern.count(low, high), span.end - span.start)
+        min(slots.pattern.total(low, high), span.end - span.start)
         for low, high, span in _local_ranges(slots, start, end)
     )

@@ -1,19 +1,25 @@
-"""Reads a time zone as people name it, and says what is wrong."""
+"""Reads a time zone as people name it."""
 
-import difflib
 import os
 import re
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from tickwell._cron.offsets import Zone
+from tickwell._cron.zone_advice import advise
 from tickwell._util.errors import quote
 
-_POSIX_RULE = re.compile(r"(<[^>]+>|[A-Za-z]{3,})[-+]?\d")  # Such as CET-1CEST,M3.5.0,M10.5.0.
+_LONGEST = 255
+# People mean their region's clock by these names, but the zones keep standard time all year.
+_WITHOUT_SUMMER_TIME = {
+    "EST": "'America/New_York', or 'America/Panama'",
+    "MST": "'America/Denver', or 'America/Phoenix'",
+}
 
 
 @dataclass(frozen=True)
@@ -24,15 +30,38 @@ class _Key:
 
 def read_zone(tz: object) -> Zone:
     """Jobs in one zone get one object, and so share their searches."""
-    tz = getattr(tz, "zone", None) or tz  # pytz knows no clock change after 2037.
     if isinstance(tz, str):
-        tz = _local() if tz.strip().lower() in ("local", "localtime") else _named(tz)
-        if tz is None:
-            return _shared(_Key((os.environ.get("TZ"), time.tzname, time.timezone), None))
+        if len(tz) > _LONGEST:
+            raise ValueError(
+                f"tz has {len(tz):,} characters, and the limit is {_LONGEST}: give an IANA name, "
+                "of the form Area/City"
+            )
+        if tz.strip().lower() in ("local", "localtime"):
+            return _local()
+        _check_summer_time(tz)
+        return _zone_of(_named(tz))
     if not isinstance(tz, tzinfo):
         raise TypeError(
             f"tz must be a zone name such as 'Europe/Berlin', 'local' or a tzinfo, not {quote(tz)}"
         )
+    if isinstance(tz, ZoneInfo):
+        _check_summer_time(tz.key or "")
+    elif isinstance(name := getattr(tz, "zone", None), str):
+        _check_summer_time(name)
+        with suppress(ValueError):  # pytz's own data will do, but has no clock change after 2037.
+            return _zone_of(_named(name))
+    return _zone_of(tz)
+
+
+def _check_summer_time(name: str) -> None:
+    if zones := _WITHOUT_SUMMER_TIME.get(name.strip().upper()):
+        raise ValueError(
+            f"the time zone {name.strip()!r} has no summer time, so a job would be an hour off "
+            f"for most of the year: use {zones} if you do mean standard time all year"
+        )
+
+
+def _zone_of(tz: tzinfo) -> Zone:
     return _shared(_Key((tz, str(tz)) if isinstance(tz, Hashable) else id(tz), tz))
 
 
@@ -41,17 +70,15 @@ def _shared(key: _Key) -> Zone:
     return Zone(key.tz)
 
 
-def _local() -> tzinfo | None:
-    """The zone that TZ names, or None to leave it to the C library."""
-    name = os.environ.get("TZ", "").removeprefix(":")
-    if name in ("", "localtime") or _POSIX_RULE.match(name):
-        return None
-    if os.path.isabs(name) and os.path.isfile(name):
-        return None
-    try:
-        return _named(name)
-    except ValueError as error:  # The C library would fall back to UTC, silently.
-        raise ValueError(f"tz='local' follows the TZ environment variable: {error}") from None
+def _local() -> Zone:
+    """The zone of `datetime.astimezone()`. That takes an unknown name in TZ for UTC, silently."""
+    setting = os.environ.get("TZ", "")
+    if name := re.fullmatch(r":?(?!localtime)([A-Za-z][A-Za-z_/ -]*)", setting):
+        try:
+            return _zone_of(_named(name[1]))
+        except ValueError as error:
+            raise ValueError(f"tz='local' follows the TZ environment variable: {error}") from None
+    return _shared(_Key((setting, time.tzname, time.timezone), None))
 
 
 @lru_cache(maxsize=1024)
@@ -66,16 +93,4 @@ def _named(typed: str) -> tzinfo:
     zones = {name.lower(): name for name in sorted(available_timezones() - {"localtime"})}
     if wanted in zones:
         return ZoneInfo(zones[wanted])
-    raise ValueError(f"unknown time zone {quote(typed)}: {_advice(wanted, zones)}")
-
-
-def _advice(wanted: str, zones: dict[str, str]) -> str:
-    if not any("/" in key for key in zones):
-        return "this system has no zone database, so install one with `pip install tzdata`"
-    near = [key for key in zones if key.endswith(f"/{wanted}") and not key.startswith("etc/")]
-    # AEST is not EST, nor is GMT+2 Etc/GMT+2.
-    if not near and 5 < len(wanted) < 100 and not re.search(r"\d", wanted):
-        near = difflib.get_close_matches(wanted, zones, 3, 0.8)
-    if near:
-        return f"did you mean {' or '.join(repr(zones[key]) for key in near)}?"
-    return "use an IANA name such as 'Europe/Berlin' or 'UTC', or 'local'"
+    raise ValueError(f"unknown time zone {quote(typed)}: {advise(wanted, zones)}")
