@@ -2,7 +2,9 @@
 
 Until the global provider is set, the API gives out a proxy, which later forwards to it. So two of
 our `_Metrics` may come to share a provider. It then calls only the callbacks that came first, which
-must answer for both, and an executor that both observe must count once.
+must answer for both, and an executor that both watch must count once.
+
+The API has no histogram that is read at collection, so each run is handed over as it ends.
 """
 
 import weakref
@@ -11,9 +13,15 @@ from functools import partial
 from typing import Any
 
 from tickwell._executors.protocols import Scheduler
-from tickwell._futures.run import Run
-from tickwell._helpers.metrics import BUCKETS, Watched, pending_by_label
+from tickwell._helpers.metrics import (
+    ForwardingRecorder,
+    Measured,
+    Watched,
+    attach,
+    pending_by_label,
+)
 from tickwell._util.errors import missing_extra
+from tickwell._util.metrics import BUCKETS
 
 try:
     from opentelemetry.metrics import MeterProvider, Observation, get_meter_provider
@@ -25,21 +33,36 @@ __all__ = ["instrument"]
 _EXECUTOR, _JOB = "tickwell.executor.name", "tickwell.job.name"
 
 _metrics: "weakref.WeakKeyDictionary[MeterProvider, _Metrics]" = weakref.WeakKeyDictionary()
+# Whom each executor reports to, and under which label.
+_targets: "weakref.WeakKeyDictionary[Any, list[tuple[_Metrics, str]]]" = weakref.WeakKeyDictionary()
 
 
 def instrument(executor: Scheduler, meter_provider: MeterProvider | None = None) -> None:
-    """Report the executor's runs, pending jobs and last successes to `meter_provider`."""
+    """Report the runs, pending jobs and last successes of an executor or group.
+
+    The default is the global provider, which may be set later. Calling it again does no harm.
+    """
     provider = get_meter_provider() if meter_provider is None else meter_provider
     if provider not in _metrics:
         _metrics[provider] = _Metrics(provider)
-    _metrics[provider].watched.add(executor)
+    for member, label in _metrics[provider].watched.add(executor):
+        if member not in _targets:
+            _targets[member] = []
+            attach(member, ForwardingRecorder(partial(_send, _targets[member]), member.clock))
+        _targets[member].append((_metrics[provider], label))
+
+
+def _send(targets: "list[tuple[_Metrics, str]]", run: Measured) -> None:
+    one_for_each_provider = {target[0].destination(): target for target in targets}
+    for metrics, label in one_for_each_provider.values():
+        metrics.record(label, run)
 
 
 class _Metrics:
     def __init__(self, provider: MeterProvider) -> None:
-        self.watched = Watched(self._observe)
+        self.watched = Watched()
         self._provider = weakref.ref(provider)
-        self._is_proxy = type(provider).__name__ == "_ProxyMeterProvider"
+        self._is_global = provider is get_meter_provider()  # Only a proxy is ever replaced.
         self._successes: dict[tuple[str, str], float] = {}
         meter = provider.get_meter("tickwell")
         histogram = partial(meter.create_histogram, explicit_bucket_boundaries_advisory=BUCKETS)
@@ -53,30 +76,26 @@ class _Metrics:
             "tickwell.last_success",
             [self._last_success],
             "s",
-            "When a periodic job's latest good run ended.",
+            "When the latest good run of a periodic job or stored task ended.",
         )
 
-    def _destination(self) -> int:
-        return id(get_meter_provider() if self._is_proxy else self._provider())
+    def destination(self) -> int:
+        return id(get_meter_provider() if self._is_global else self._provider())
 
     def _sharers(self) -> "list[_Metrics]":
         everyone = [ref() for ref in _metrics.keyrefs()]
         alive = (_metrics[provider] for provider in everyone if provider is not None)
-        return [other for other in alive if other._destination() == self._destination()]
+        return [other for other in alive if other.destination() == self.destination()]
 
-    def _observe(self, executor: str, run: Run) -> None:
-        counted, destination = vars(run).setdefault("_counted_for", []), self._destination()
-        if destination in counted:
-            return
-        counted.append(destination)
-        name, outcome, lateness, duration, succeeded_at = self.watched.measure(run)
+    def record(self, executor: str, run: Measured) -> None:
+        name = self.watched.job_label(run.name, run.recurring)
         attributes = {_EXECUTOR: executor, _JOB: name}
-        self._runs.add(1, {**attributes, "tickwell.run.outcome": outcome})
-        self._duration.record(duration, attributes)
-        if lateness is not None:
-            self._lateness.record(lateness, attributes)
-        if succeeded_at is not None:
-            self._successes[executor, name] = succeeded_at
+        self._runs.add(1, {**attributes, "tickwell.run.outcome": run.outcome})
+        self._duration.record(run.duration, attributes)
+        if run.lateness is not None:
+            self._lateness.record(run.lateness, attributes)
+        if run.succeeded_at is not None:
+            self._successes[executor, name] = run.succeeded_at
 
     def _pending(self, _: object) -> Iterator[Observation]:
         executors: dict[Any, str] = {}

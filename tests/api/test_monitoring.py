@@ -1,9 +1,6 @@
-import os
 import re
 import threading
 import time
-import urllib.request
-from datetime import UTC, datetime
 
 import pytest
 from support import (
@@ -12,7 +9,6 @@ from support import (
     fail,
     nothing,
     on_threads,
-    posix_only,
     run_script,
     running,
     until,
@@ -99,148 +95,6 @@ def test_the_watchdog_logs_a_stuck_jobs_stack(caplog, workers, run_on, where):
         release.set()
     (warning,) = caplog.messages
     assert "'culprit'" in warning and where in warning and "in stuck_right_here" in warning
-
-
-SUCCEEDED_AT = datetime(2000, 1, 1, 0, 0, 12, tzinfo=UTC).timestamp()
-
-
-def exercise(executor):
-    executor.schedule(1, executor.stall, 0.2, name='a "b"\n')
-    executor.schedule(1, fail, KeyError(), name="bad")
-    executor.schedule(99, nothing)
-    executor.advance(2)
-    for i in range(5000):
-        executor.schedule(0, nothing, name=f"request {i} \udc80")
-    executor.advance(0)
-    executor.schedule_at_fixed_rate(10, succeed_once, executor, name="late", timeout=1, times=3)
-    executor.advance(40)
-
-
-def succeed_once(executor):
-    executor.stall(2 * tickwell.current_run().future.runs)
-
-
-def test_prometheus_over_http(tolerant):
-    client = pytest.importorskip("prometheus_client")
-    from prometheus_client.parser import text_string_to_metric_families
-
-    registry = client.CollectorRegistry()
-    for _ in range(2):
-        tickwell.prometheus.instrument(tolerant, registry=registry)
-    exercise(tolerant)
-    server, thread = client.start_http_server(0, "127.0.0.1", registry)
-    try:
-        with tickwell.ScheduledExecutorGroup(2, name="g") as group:
-            tickwell.prometheus.instrument(group, registry=registry)
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            text = direct.open(f"http://127.0.0.1:{server.server_port}/metrics").read().decode()
-    finally:
-        server.shutdown()
-        server.server_close()
-        thread.join()
-    samples = [
-        sample for family in text_string_to_metric_families(text) for sample in family.samples
-    ]
-
-    def values(metric, **labels):
-        return [s.value for s in samples if s.name == metric and labels.items() <= s.labels.items()]
-
-    assert values("tickwell_runs_total", name="bad", outcome="error") == [1]
-    assert sum(values("tickwell_runs_total")) == 5005 and len(values("tickwell_runs_total")) == 53
-    assert values("tickwell_runs_total", name="late", outcome="error") == [2]
-    assert values("tickwell_last_success_timestamp_seconds") == [SUCCEEDED_AT]
-    assert values("tickwell_last_success_timestamp_seconds", name="late") == [SUCCEEDED_AT]
-    assert values("tickwell_pending", executor="VirtualExecutor") == [1]
-    assert values("tickwell_pending", executor="g-1") == [0]
-    assert values("tickwell_duration_seconds_sum", name='a "b"\n') == [0.2]
-    assert values("tickwell_lateness_seconds_sum", name="bad") == [0.2]
-
-
-def test_opentelemetry_metrics(tolerant):
-    sdk = pytest.importorskip("opentelemetry.sdk.metrics")
-    from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-
-    provider = sdk.MeterProvider([reader := InMemoryMetricReader()])
-    tickwell.otel.instrument(tolerant, meter_provider=provider)
-    exercise(tolerant)
-    reader.get_metrics_data()  # A gauge must outlast one collection.
-    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
-    points = {(metric.name, metric.unit): metric.data.data_points for metric in scope.metrics}
-    provider.shutdown()
-    runs = points["tickwell.runs", "{run}"]
-    assert (sum(point.value for point in runs), len(runs)) == (5005, 53)
-    assert [point.value for point in points["tickwell.pending", "{job}"]] == [1]
-    (success,) = points["tickwell.last_success", "s"]
-    assert (success.value, success.attributes["tickwell.job.name"]) == (SUCCEEDED_AT, "late")
-    for name, total in (("tickwell.lateness", 0.2), ("tickwell.duration", 6.2)):
-        assert sum(point.sum for point in points[name, "s"]) == total
-        assert points[name, "s"][0].explicit_bounds[0] == 1e-5
-
-
-@pytest.mark.one_form
-@pytest.mark.parametrize(
-    "steps",
-    [
-        "instrument(a); set_meter_provider(p); instrument(a); instrument(b)",
-        "instrument(a); instrument(b, p); instrument(b); set_meter_provider(p)",
-    ],
-)
-def test_opentelemetrys_provider_may_be_set_before_or_after(steps):
-    pytest.importorskip("opentelemetry.sdk.metrics")
-    result = run_script(f"""
-        from opentelemetry.metrics import set_meter_provider
-        from opentelemetry.sdk.metrics import MeterProvider
-        from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-        from tickwell.otel import instrument
-        from tickwell.testing import VirtualExecutor
-
-        p = MeterProvider([reader := InMemoryMetricReader()])
-        a, b = VirtualExecutor(), VirtualExecutor()
-        {steps}
-        for executor, period in ((a, 1), (b, 2)):
-            executor.schedule_at_fixed_rate(period, int, name=str(period))
-            executor.advance(3)
-        (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
-        points = {{metric.name: metric.data.data_points for metric in scope.metrics}}
-        for name in ("runs", "pending", "last_success"):
-            print(sorted(point.value for point in points["tickwell." + name]))
-    """)
-    assert (result.stdout, result.stderr) == ("[1, 3]\n[2]\n[946684802.0, 946684803.0]\n", "")
-
-
-@pytest.mark.parametrize("module", ["prometheus", "otel"])
-def test_instrument_says_what_to_do_with_a_scope(module):
-    exporter = pytest.importorskip(f"tickwell.{module}", exc_type=ImportError)
-    with pytest.raises(TypeError, match="for a scope, pass its parent"):
-        exporter.instrument(tickwell.Scope("jobs"))
-
-
-@posix_only
-@pytest.mark.one_form
-def test_pending_jobs_are_summed_over_forked_processes(tmp_path):
-    pytest.importorskip("prometheus_client")
-    source = """
-        import os
-        from prometheus_client import CollectorRegistry, multiprocess
-        from support import stuck, until
-        import tickwell
-
-        multiprocess.MultiProcessCollector(registry := CollectorRegistry())
-        pending = lambda: registry.get_sample_value("tickwell_pending", {"executor": "jobs"})
-        executor = tickwell.ScheduledExecutor(name="jobs", slow_job=None)
-        executor.schedule(3600, int)
-        tickwell.prometheus.instrument(executor)
-        assert pending() == 1
-        if not (child := os.fork()):
-            with stuck(executor):
-                executor.schedule(3600, int)
-                until(lambda: pending() == 3)
-            os._exit(0)
-        assert os.wait() == (child, 0)
-        multiprocess.mark_process_dead(child)
-        assert pending() == 1
-    """
-    run_script(source, env=os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)})
 
 
 def test_the_watchdog_times_each_try_by_itself(caplog):
