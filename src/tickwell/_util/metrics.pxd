@@ -26,7 +26,6 @@ cdef class Series:
     cdef readonly int64_t succeeded_at_ns
     cdef Atomic _good, _bad
 
-@cython.final
 cdef class CellRecorder(Recorder):
     cdef object _find, _clock
     cdef dict _recurring, _one_shots
