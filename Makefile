@@ -1,7 +1,7 @@
 # Each target sets up all it needs, in $(VENV). Choose another Python with PYTHON=python3.14.
 PYTHON ?= python3
 VENV ?= .venv
-PYTHONS ?= python3.11 python3.13 python3.14 python3.14t python3.15
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14 python3.14t python3.15
 FORMS := compiled pure
 
 RUN := $(VENV)/bin/python

@@ -11,9 +11,10 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13", "3.14", "3.14t"]
+        python: ["3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
         form: [compiled, pure]
     runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
     env:
       TICKWELL_BUILD: ${{ matrix.form }}
       TICKWELL_FORM: ${{ matrix.form }}
@@ -22,11 +23,14 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - if: runner.os == 'Linux'
-        run: sudo apt-get update && sudo apt-get install -y redis-server libfaketime
+      - name: Install the servers that the tests start for themselves
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update
+          sudo apt-get install -y postgresql pgbouncer redis-server libfaketime xvfb
       - run: python -m pip install --upgrade pip
       - run: python -m pip install . --group test --group lint
-      - run: python -m pytest -q
+      - run: python -m pytest -q --numprocesses 4 --dist worksteal
 
   lint:
     runs-on: ubuntu-latest
