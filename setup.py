@@ -1,6 +1,7 @@
-"""Compiles each module that has a .pxd beside it. Everything else is in pyproject.toml."""
+"""Compiles each module that has a .pxd beside it, and fits the README to a package index."""
 
 import os
+import re
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -60,7 +61,16 @@ def extensions() -> list[Extension]:
     )
 
 
+def description() -> str:
+    """The README. An index cannot follow a link to a file, so each becomes that file's path."""
+    readme = Path("README.md").read_text("utf-8")
+    text = re.sub(r"(?<![^\s(])!?\[([^][]+)\]\(([\w./-]+)(#[\w-]*)?\)", r"\1 (`\2`)", readme)
+    return f"{text}\nThe files named here are in the source distribution.\n"
+
+
 setup(
+    long_description=description(),
+    long_description_content_type="text/markdown",
     ext_modules=[] if FORM == "pure" else extensions(),
     cmdclass={"build_ext": AllOrNothing},
     options={

@@ -8,7 +8,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 git clone --quiet "$checkout" source
 "$python" -m build --outdir dist source >/dev/null
-tar -tzf dist/*.tar.gz | grep tests/conftest.py >/dev/null
+for file in tests/conftest.py CHANGELOG.md; do tar -tzf dist/*.tar.gz | grep "$file" >/dev/null; done
 
 check() {
   local compiled=$1 requirement=$2

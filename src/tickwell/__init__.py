@@ -5,7 +5,7 @@ from importlib import import_module as _import_module
 from tickwell._util import form as _form
 from tickwell._util import process as _process  # noqa: F401  # It hooks exit and fork.
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 COMPILED: bool = _form.choose()
 """Whether the compiled form loaded, rather than the interpreted one."""
