@@ -1,0 +1,124 @@
+"""A Redis client from a URL or a function, and scripts that are tried again on a new connection."""
+
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError, RedisClusterException
+from redis.retry import Retry
+
+from tickwell._stored.row import NotSentError
+from tickwell.claims._format import TIMEOUT_S
+from tickwell.claims._urls import quote_credentials, split_scheme
+
+
+class Client:
+    def __init__(self, source: str | Callable[[], Any]) -> None:
+        self._clients: dict[int, Any] = {}  # by process, as the locks are
+        self._locks: dict[int, threading.Lock] = {}
+        self._owns_connections = isinstance(source, str)
+        self._make: Callable[[], Any]
+        if isinstance(source, str):
+            scheme, rest = split_scheme(source)
+            url = f"{scheme}://{quote_credentials(rest)}"
+            if not _is_sound(url):
+                raise ValueError(
+                    "url is not a Redis URL, or has a bad port, database number or option: write "
+                    "it as redis://user:password@host:6379/0?socket_timeout=5, with rediss:// for "
+                    "TLS or unix:// for a socket, and percent-encode the password"
+                )
+            parts = urlsplit(url)
+            self.shown = repr(f"{scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}")
+            self._make = functools.partial(_from_url, url)
+        else:
+            function = getattr(source, "func", source)  # A partial would show its arguments.
+            self.shown = getattr(function, "__qualname__", type(function).__qualname__)
+            self._make = source
+
+    def run(self, script: str, keys: Sequence[bytes], args: Sequence[object] = ()) -> Any:
+        """What `script` returns. It may be run twice."""
+        return self.call(lambda client: _evaluate(client, script, keys, args))
+
+    def call(self, command: Callable[[Any], Any]) -> Any:
+        in_doubt = False
+        try:
+            try:
+                return command(self._client())
+            except (redis.ConnectionError, redis.TimeoutError, ReadOnlyError) as error:
+                # The connection has gone stale, or leads to a former primary. So may the others.
+                in_doubt = not isinstance(error, ReadOnlyError)
+                self._drop_idle()
+            return command(self._client())
+        except (redis.RedisError, RedisClusterException) as error:
+            in_doubt |= not isinstance(error, ReadOnlyError | OutOfMemoryError)
+            # A server that does not know the command to log in quotes its arguments.
+            cause = str(error).partition(", with args beginning")[0]
+            message = f"the store RedisClaims({self.shown}) failed: {cause}"
+        raise (ConnectionError if in_doubt else NotSentError)(message)
+
+    def disconnect(self) -> None:
+        if self._owns_connections:  # A function's client may be the application's too.
+            self._drop_idle()
+
+    def _drop_idle(self) -> None:
+        # A cluster's client has no such pool, and looks after its own connections.
+        if pool := getattr(self._clients.get(os.getpid()), "connection_pool", None):
+            if isinstance(pool, redis.BlockingConnectionPool):
+                pool.disconnect()
+            else:
+                pool.disconnect(inuse_connections=False)
+
+    def _client(self) -> Any:
+        pid = os.getpid()
+        if pid not in self._clients:
+            with self._locks.setdefault(pid, threading.Lock()):
+                if pid not in self._clients:
+                    self._clients[pid] = self._checked(self._make())
+        return self._clients[pid]
+
+    def _checked(self, client: Any) -> Any:
+        if not hasattr(client, "evalsha") or hasattr(client, "__aenter__"):
+            raise TypeError(
+                f"{self.shown} must return a blocking client, such as redis.Redis or "
+                f"redis.RedisCluster, not {type(client).__module__}.{type(client).__name__}"
+            )
+        return client
+
+
+def _from_url(url: str) -> redis.Redis:
+    return redis.Redis.from_url(
+        url,
+        socket_timeout=TIMEOUT_S,
+        socket_connect_timeout=TIMEOUT_S,
+        retry=Retry(NoBackoff(), 0),  # `call` tries again itself.
+        max_connections=2**31,  # Each thread that is in a call has one.
+    )
+
+
+def _is_sound(url: str) -> bool:
+    try:
+        _from_url(url).connection_pool.make_connection()  # It checks the options, unconnected.
+        parts = urlsplit(url)
+        parse_qsl(parts.query, strict_parsing=True)
+    except (ValueError, TypeError, redis.RedisError):  # The message may quote the password.
+        return False
+    # The client would take a database that is not a number for database 0.
+    return parts.scheme == "unix" or (parts.path.strip("/") or "0").isdecimal()
+
+
+def _evaluate(client: Any, script: str, keys: Sequence[bytes], args: Sequence[object]) -> Any:
+    try:
+        return client.evalsha(_digest(script), len(keys), *keys, *args)
+    except NoScriptError:
+        return client.eval(script, len(keys), *keys, *args)
+
+
+@functools.cache
+def _digest(script: str) -> str:
+    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
