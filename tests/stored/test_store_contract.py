@@ -14,9 +14,9 @@ pytestmark = [pytest.mark.one_form, on("memory", *SHARED, "pgbouncer")]
 
 DONE, CHANGED = Swapped.DONE, Swapped.CHANGED
 TEXTS = [
-    *["a", "A", "a ", "a\0", "a\0b", "a\1", "a\\0", "a\\", "\\d800", "\ud800", "\udc80", "é", "e\u0301"],
+    *["a", "A", "a ", "a\0", "a\0b", "a\1", "a\\0", "a\\", "\\d800", "\ud800", "\udc80"],
     *["'; DROP TABLE tickwell_jobs; --", '"', "?", "%s", ":p0", "$1", "$$", "*", "{a}:\r\n", "a}b"],
-    *["1", "1.0", "01", "null", "😀"],
+    *["1", "1.0", "01", "null", "😀", "é", "e\u0301"],
 ]  # fmt: skip
 
 

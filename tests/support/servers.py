@@ -182,7 +182,7 @@ class Proxy:
         self.down = False
         self.loses_reply_to = None  # The next message with these bytes arrives, and is unanswered.
         self.requests = 0
-        self._target = port
+        self.target = port
         self._peers = {}
         self._clients = set()
         self._silent = set()
@@ -220,7 +220,7 @@ class Proxy:
                 with self._lock:
                     if ready is self._listener:
                         near = ready.accept()[0]
-                        far = socket.create_connection(("127.0.0.1", self._target))
+                        far = socket.create_connection(("127.0.0.1", self.target))
                         self._peers |= {near: far, far: near}
                         self._clients.add(near)
                     elif ready in self._peers:

@@ -26,6 +26,7 @@ _DEFAULTS = {
     "fallback_application_name": "tickwell",
     "target_session_attrs": "read-write",  # Of several hosts, it picks the primary.
 }
+_SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 _READ_ONLY = "25006"
 
 
@@ -68,7 +69,8 @@ def _parse(url: str) -> dict[str, str] | None:
         return None
     options = {name: str(value) for name, value in parsed.items()}
     ports = options.get("port", "").split(",")
-    return options if all(not p or (p.isdecimal() and int(p) < 65536) for p in ports) else None
+    has_ports = all(not port or (port.isdecimal() and int(port) < 65536) for port in ports)
+    return options if has_ports and options.get("sslmode", "prefer") in _SSL_MODES else None
 
 
 class Pool:

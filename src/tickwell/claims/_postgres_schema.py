@@ -94,3 +94,16 @@ SCHEMA = [
     _EXCHANGE,
     f"INSERT INTO tickwell_format VALUES ({FORMAT}) ON CONFLICT DO NOTHING",
 ]
+
+# Without the lock, whose key is "tickwell" in ASCII, `IF NOT EXISTS` fails in a race. Whoever comes
+# second does nothing, since making the index again would wait for the first one's writers.
+CREATE = f"""BEGIN
+PERFORM pg_advisory_xact_lock({int.from_bytes(b"tickwell")});
+IF 3 > (
+    SELECT count(*) FROM pg_namespace n JOIN (
+        SELECT relname, relnamespace FROM pg_class UNION SELECT proname, pronamespace FROM pg_proc
+    ) o (name, namespace) ON namespace = n.oid
+    WHERE nspname = current_schema()
+        AND name IN ('tickwell_jobs', 'tickwell_format', 'tickwell_exchange')
+) THEN {"; ".join(SCHEMA)}; END IF;
+END"""

@@ -13,7 +13,7 @@ from tickwell._util.durations import Duration
 from tickwell._util.errors import missing_extra
 from tickwell.claims import _sql
 from tickwell.claims._format import FORMAT, TIMEOUT_S, check_format, escape, no_store
-from tickwell.claims._postgres_schema import NOW, SCHEMA
+from tickwell.claims._postgres_schema import CREATE, NOW
 from tickwell.claims._shared import SharedStore
 from tickwell.claims._tally import TALLY_SQL, Tally
 from tickwell.claims._transaction import Transaction, ajoin, another_database, finish, join
@@ -36,8 +36,6 @@ SELECT json_build_array(
     (SELECT bool_and(has_table_privilege(to_regclass('tickwell_jobs'), privilege))
         FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege)
 )"""
-# Without the lock, `IF NOT EXISTS` fails in a race. The key is "tickwell" in ASCII.
-_LOCK = "SELECT pg_advisory_xact_lock(8388346167911607404)"
 
 
 class _Location(NamedTuple):
@@ -66,7 +64,8 @@ class PostgresClaims(SharedStore):
         try:
             from tickwell.claims._postgres_pool import Address
         except ImportError as error:
-            raise missing_extra("PostgresClaims", "postgres") from error
+            needs = missing_extra("PostgresClaims", "postgres")
+            raise ImportError(f"{needs}, and 'psycopg[binary]' on a host without libpq") from error
         if not isinstance(url, str):
             raise TypeError(
                 f"url must be a string such as 'postgresql://host/db', not {type(url).__name__}"
@@ -166,12 +165,8 @@ class PostgresClaims(SharedStore):
         return _Location(database, f'U&"{spelled}".tickwell_jobs')
 
     def _create(self) -> None:
-        # Whoever comes second must not run it again: that would wait for the first one's writers.
-        missing = "to_regclass('tickwell_jobs') IS NULL OR to_regclass('tickwell_format') IS NULL"
-        missing += " OR to_regproc('tickwell_exchange') IS NULL"
-        script = f"BEGIN IF {missing} THEN {'; '.join(SCHEMA)}; END IF; END"
         try:
-            self._pool().query(f"{_LOCK}; DO ?", [script])
+            self._pool().query("DO ?", [CREATE])
         except NotSentError as error:
             raise NotSentError(
                 f"{error}, while making the tables. If this role may not, have another run the "
