@@ -21,7 +21,7 @@ def test_prefixes_keep_applications_apart(redis, redis_url):
     ours, theirs = RedisClaims(redis_url, prefix="shop", poll=3), RedisClaims(redis_url, prefix="b")
     row = new_row(key="")
     insert(ours, row)
-    assert all(key.startswith(b"shop:{jobs}:") for key in redis.keys())
+    assert all(key.startswith(b"shop:{jobs}:") for key in redis.scan_iter())
     assert read(theirs, row.id) == [] and read(pickle.loads(pickle.dumps(ours)), row.id) == [row]
     for bad in ("", "{a}"):
         with pytest.raises(ValueError, match="prefix"):
