@@ -11,7 +11,7 @@ def migrated(name: str, slot: int, ok: bool | None, expires: int | None) -> Row:
 
     The row has no schedule until a process that schedules the job gives it one.
     """
-    job = Job(name, CLAIMED, taken=slot, passed=slot)
+    job = Job(name, CLAIMED, passed=slot, taken=slot, ok=ok)
     if ok is not None:
         error = None if ok else "it failed, and format 1 kept no traceback"
         job = job._replace(history=(Try(slot, slot, slot, _HOLDER, 1, error),))

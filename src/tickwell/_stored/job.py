@@ -2,12 +2,15 @@
 
 import json
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tickwell._stored.row import Outcome, Row, RowId, State, Swap
+from tickwell._stored.row import FOREVER, Outcome, Row, RowId, State, Swap
 
 HISTORY = 10
 DIED = "its process died, or lost the store for a whole lease"
+
+#: What makes a schedule again: an expression, a zone's name or offset in seconds, a start, an end.
+CronSpec = tuple[str, str | int, int | None, int | None]
 
 
 class Try(NamedTuple):
@@ -27,9 +30,11 @@ class Owed(NamedTuple):
     slot: int | None
     at: int  #: its next try starts no sooner
     attempt: int = 1
+    failures: int = 0  #: the tries that count against `retry`
     reruns: int = 0
     give_backs: int = 0  #: in a row
-    after_death: bool = False  #: whether its next try repeats one whose process died
+    perishable: bool = False  #: a later slot, or `catch_up`, may do away with its next try
+    asked: bool = False  #: it comes from `run_now`, so it is neither paused nor too late
 
 
 class Lease(NamedTuple):
@@ -49,10 +54,13 @@ class Job(NamedTuple):
     key: str
     args: str = "[]"
     schedule: str | None = None
-    cron: dict[str, Any] | None = None  #: what makes a stored task's schedule again
-    taken: int | None = None  #: the last slot that was taken
-    passed: int | None = None  #: no slot up to this time is still to run
-    next_slot: int | None = None  #: the first slot after that, in `schedule`
+    cron: CronSpec | None = None
+    catch_up: int | None = None  #: a stored task's; a claimed job's is in its code
+    since: int = 0  #: `schedule` has no slot up to this time
+    passed: int = 0  #: no slot of any schedule, up to this time, is still to be taken
+    taken: int | None = None  #: the last slot that was
+    ok: bool | None = None  #: how its run ended, if it has
+    next_slot: int | None = None
     owed: Owed | None = None
     lease: Lease | None = None
     paused: bool = False
@@ -67,7 +75,15 @@ class Job(NamedTuple):
 
     @property
     def next_run(self) -> int | None:
+        """When the first run that has not started is due, paused or not."""
+        if self.failed:
+            return None
         return self.next_slot if self.owed is None else self.owed.at
+
+    @property
+    def held_back(self) -> bool:
+        """Whether a pause keeps its next run from starting."""
+        return self.paused and not (self.owed is not None and self.owed.asked)
 
     @property
     def state(self) -> State:
@@ -85,7 +101,7 @@ class Job(NamedTuple):
             return self.lease.expires
         if self.next_run is None:
             return self.delete_at
-        return None if self.paused else self.next_run
+        return None if self.held_back else self.next_run
 
 
 class UnreadableRowError(ValueError):
@@ -97,13 +113,13 @@ def random_id() -> int:
     return int.from_bytes(os.urandom(8)) >> 1
 
 
-_DATA = Job._fields[4:]
+_DEFAULTS = list(Job._field_defaults.items())[2:]  # Those of the fields that have no column.
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def to_row(job: Job) -> Row:
-    fields = zip(_DATA, job[4:], strict=True)
-    data = {field: value for field, value in fields if value or type(value) is int}
+    fields = zip(_DEFAULTS, job[4:], strict=True)
+    data = {field: value for (field, default), value in fields if value != default}
     last = job.history[-1] if job.history else None
     return Row(
         job.name,
@@ -111,7 +127,7 @@ def to_row(job: Job) -> Row:
         random_id(),
         job.state,
         job.due,
-        None if job.paused else job.next_run,
+        None if job.held_back else job.next_run,
         job.schedule,
         None if last is None else _outcome(last),
         None if last is None else last.finished,
@@ -129,6 +145,8 @@ def _outcome(last: Try) -> Outcome:
 def to_job(row: Row) -> Job:
     try:
         data = json.loads(row.data)
+        if "cron" in data:
+            data["cron"] = tuple(data["cron"])
         if "owed" in data:
             data["owed"] = Owed(*data["owed"])
         if "lease" in data:
@@ -136,9 +154,31 @@ def to_job(row: Row) -> Job:
             data["lease"] = lease._replace(run=Owed(*lease.run))
         if "history" in data:
             data["history"] = tuple([Try(*each) for each in data["history"]])
-        return Job(row.name, row.key, row.args, row.schedule, **data)
+        job = Job(row.name, row.key, row.args, row.schedule, **data)
+        _check_numbers(job)
     except (ValueError, TypeError, RecursionError) as error:
         raise UnreadableRowError(f"the job's row cannot be read: {error}") from error
+    return job
+
+
+def _check_numbers(job: Job) -> None:
+    """Damage must show here, where it costs one job, and not in the middle of a batch."""
+    numbers = [job.since, job.passed, job.taken or 0, job.next_slot or 0]
+    numbers += (job.delete_at or 0, job.catch_up or 0)
+    for run in (job.owed, job.lease and job.lease.run):
+        if run:
+            numbers += (run.slot or 0, *run[1:])
+    if job.lease:
+        numbers += (job.lease.started, job.lease.expires)
+    for each in job.history:
+        numbers += (each.slot or 0, each.started, each.finished)
+    if type(sum(numbers)) is not int or not 0 <= min(numbers) <= max(numbers) <= FOREVER:
+        raise ValueError("a time or a count is out of range")
+
+
+def to_failed_row(row: Row, now: int) -> Row:
+    """An unreadable row, out of everybody's way, with all that it held."""
+    return Row(*row.id, random_id(), "failed", None, None, row.schedule, "failed", now, *row[-2:])
 
 
 def swap(row_id: RowId, old: Row | None, new: Job | None) -> Swap:

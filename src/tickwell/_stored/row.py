@@ -16,6 +16,9 @@ RowId = tuple[str, str]
 #: The key of a job that `schedule_cron(claims=...)` made, and the queue of all such jobs.
 CLAIMED = ""
 
+#: No time is later: it is in the year 9892, which every store and `datetime` can hold.
+FOREVER = 25 * 10**16
+
 
 class Row(NamedTuple):
     """One job, found by `(name, key)`. A store gives back exactly what it was given.

@@ -1,10 +1,30 @@
 """The base class of stores."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import ParamSpec, Self, TypeVar, get_args
 
-from tickwell._stored.row import Edit, Reply, Row, RowId, Scan, State, Swap
-from tickwell._util.durations import Duration, positive_ns
+from tickwell._jobs.retry import Retry
+from tickwell._placement.external import RunOn
+from tickwell._stored import edits
+from tickwell._stored.arguments import Key, checked_job_name, checked_key
+from tickwell._stored.client import Client
+from tickwell._stored.editor import Rule
+from tickwell._stored.job import to_job
+from tickwell._stored.options import checked_terms
+from tickwell._stored.row import CLAIMED, Edit, Reply, Row, RowId, Scan, State, Swap
+from tickwell._stored.task import StoredTask
+from tickwell._stored.view import StoredJob, moment, view
+from tickwell._util.checks import checked_name
+from tickwell._util.durations import SECOND, Duration, positive_ns
+from tickwell._util.errors import quote
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_PAGE = 200
 
 
 class Store(ABC):
@@ -19,6 +39,26 @@ class Store(ABC):
     """
 
     __module__ = "tickwell.claims"
+
+    _poll_ns = SECOND
+    __client: Client  # Its name is mangled, since a subclass may well have a `_client`.
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        for method in ("exchange", "page"):
+            if inspect.iscoroutinefunction(getattr(cls, method)):
+                raise TypeError(
+                    f"{cls.__name__}.{method} is an `async def`, and nothing would await it: "
+                    "use a blocking client, since a store is never called on an asyncio loop"
+                )
+
+    def __new__(cls, *args: object, **options: object) -> Self:
+        store = super().__new__(cls)  # Here, so that an unpickled store gets its own as well.
+        store.__client = Client(store)
+        return store
+
+    def __getstate__(self) -> object:
+        return {name: value for name, value in vars(self).items() if name != "_Store__client"}
 
     def __init__(self, *, poll: Duration = 1) -> None:
         self._poll_ns = positive_ns(poll, "poll")
@@ -48,6 +88,71 @@ class Store(ABC):
         self.exchange((), (), ())
         self._check_durable()
 
+    def task(
+        self,
+        name: str,
+        *,
+        run_on: RunOn = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
+        lease: Duration | None = None,
+        reruns: int = 3,
+        keep: Duration = 86400,
+    ) -> Callable[[Callable[P, R]], StoredTask[P, R]]:
+        """A decorator that registers a function under `name`, which is all that the store keeps.
+
+        Args:
+            run_on: Where it runs. By default, on the scheduler's `run_on`, or else `blocking()`.
+            timeout: The limit for each try.
+            retry: Which errors are tried again. The wait between tries is kept in the store.
+            lease: How long after its process dies a run is repeated: 60 seconds by default.
+            reruns: How many such repeats it may have. 0 means that it runs at most once.
+            keep: How long a job stays in the store once it has succeeded.
+        """
+        if callable(name):
+            raise TypeError('a task needs a name that never changes: write @store.task("name")')
+        name = checked_job_name(name, 255)
+        terms = checked_terms(lease, reruns, keep)
+        return lambda fn: StoredTask(name, fn, terms.keep or 0, self.__client)
+
+    def jobs(self, name: str | None = None, *, state: State | None = None) -> Iterator[StoredJob]:
+        """The jobs in the store, or those with this `name` and `state`, read a page at a time."""
+        return _jobs(self, None if name is None else checked_name(name), _checked_state(state))
+
+    def pause(self, name: str, key: Key | None = None) -> bool:
+        """Have no process start the job until `resume`. Returns whether anything changed.
+
+        Here and below, no `key` means the job that `schedule_cron(claims=...)` made.
+        """
+        return _edit(self.__client, name, key, edits.pause)
+
+    def resume(self, name: str, key: Key | None = None) -> bool:
+        """Go on from the next slot, or run an overdue one-shot. Returns whether it was paused."""
+        return _edit(self.__client, name, key, edits.resume)
+
+    def run_now(self, name: str, key: Key | None = None) -> bool:
+        """Have some process run a cron job's latest slot, or a waiting or failed one-shot.
+
+        Its tries start again from the first. Returns whether anything changed.
+        """
+        return _edit(self.__client, name, key, edits.run_now)
+
+    def cancel(self, name: str, key: Key | None = None) -> bool:
+        """Forget the job, and ask a run in progress to stop. Returns whether there was one.
+
+        A cron job that some process still schedules comes back as new.
+        """
+        return _edit(self.__client, name, key, edits.cancel)
+
+    def last(self, name: str) -> tuple[datetime, bool | None] | None:
+        """The last slot that a claimed job took, and whether it succeeded: None until it ends."""
+        row = self.__client.read(_row_id(name, None))
+        job = row and to_job(row)
+        return None if job is None or job.taken is None else (moment(job.taken), job.ok)
+
+    def _get(self, name: str, key: Key | None) -> StoredJob | None:
+        return self.__client.get(_row_id(name, key))
+
     def _check_durable(self) -> None:  # noqa: B027
         """Raise a `RuntimeError` if the store may evict rows. It precedes each write of a task."""
 
@@ -66,3 +171,28 @@ class Store(ABC):
             f"{type(self).__name__} cannot join a transaction: leave out connection=, and make "
             "the call after the commit, or keep the jobs in PostgreSQL or SQLite"
         )
+
+
+def _jobs(store: Store, name: str | None, state: State | None) -> Iterator[StoredJob]:
+    after = None
+    while rows := store.page(name, state, after, _PAGE):
+        yield from filter(None, map(view, rows))
+        after = rows[-1].id
+
+
+def _edit(client: Client, name: str, key: Key | None, rule: Rule) -> bool:
+    change = client.change(_row_id(name, key), rule, overwrites=rule is edits.cancel)
+    return client.apply(change).swap is not None
+
+
+def _row_id(name: str, key: Key | None) -> RowId:
+    return checked_name(name), CLAIMED if key is None else checked_key(key)
+
+
+def _checked_state(state: object) -> State | None:
+    states: tuple[State, ...] = get_args(State)
+    typed = state.strip().lower() if isinstance(state, str) else state
+    found = next((each for each in states if each == typed), None)
+    if found is None and state is not None:
+        raise ValueError(f"unknown state {quote(state)}: use one of {', '.join(states)}")
+    return found

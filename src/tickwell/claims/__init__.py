@@ -2,6 +2,8 @@
 
 from tickwell._stored.row import Reply, Row, Scan, Swap, Swapped
 from tickwell._stored.store import Store
+from tickwell._stored.task import StoredTask
+from tickwell._stored.view import StoredJob
 from tickwell.claims._from_url import from_url
 from tickwell.claims.memory import MemoryClaims
 from tickwell.claims.postgres import PostgresClaims
@@ -17,6 +19,8 @@ __all__ = [
     "SQLiteClaims",
     "Scan",
     "Store",
+    "StoredJob",
+    "StoredTask",
     "Swap",
     "Swapped",
     "from_url",

@@ -1,5 +1,6 @@
 """A store in this process's memory."""
 
+import os
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
@@ -9,6 +10,13 @@ from itertools import islice, takewhile
 from tickwell._stored.row import Reply, Row, RowId, Scan, State, Swap, Swapped
 from tickwell._stored.store import Store
 from tickwell._util.process import wall_ns
+
+# It is held across a fork, so that a child never finds a write half made.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 class MemoryClaims(Store):
@@ -21,7 +29,6 @@ class MemoryClaims(Store):
 
     def __init__(self) -> None:
         super().__init__()
-        self._lock = threading.Lock()
         self._rows: dict[RowId, Row] = {}
         self._ids: list[RowId] = []  # Sorted, as each queue is.
         self._queues: defaultdict[str, list[tuple[int, RowId]]] = defaultdict(list)
@@ -30,7 +37,7 @@ class MemoryClaims(Store):
         return "MemoryClaims()"
 
     def __reduce__(self) -> tuple[object, ...]:
-        with self._lock:
+        with _lock:
             return type(self), (), list(self._rows.values())
 
     def __setstate__(self, rows: list[Row]) -> None:
@@ -38,7 +45,7 @@ class MemoryClaims(Store):
 
     def exchange(self, swaps: Sequence[Swap], ids: Sequence[RowId], scans: Sequence[Scan]) -> Reply:
         """Make `swaps`, and then read the rows `ids` and those that `scans` find."""
-        with self._lock:
+        with _lock:
             return Reply(
                 wall_ns() // 1000,
                 [self._swap(swap) for swap in swaps],
@@ -50,7 +57,7 @@ class MemoryClaims(Store):
         self, name: str | None, state: State | None, after: RowId | None, limit: int
     ) -> Sequence[Row]:
         """Up to `limit` rows with this `name` and `state` that follow `after`."""
-        with self._lock:
+        with _lock:
             ids = self._ids
             start = bisect_right(ids, after) if after else bisect_left(ids, (name or "", ""))
             rows = (self._rows[ids[index]] for index in range(start, len(ids)))

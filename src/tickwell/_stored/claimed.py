@@ -1,0 +1,172 @@
+"""One claimed cron job, as this process knows it. The poller writes it, and any thread may read."""
+
+from collections import deque
+from collections.abc import Callable
+
+from tickwell._stored import notices, rules, slots
+from tickwell._stored.backoff import Backoff
+from tickwell._stored.clock import Timekeeper
+from tickwell._stored.held import HeldTry
+from tickwell._stored.job import Job, Owed, UnreadableRowError, to_job
+from tickwell._stored.row import CLAIMED, FOREVER, Row
+from tickwell._stored.rules import Terms
+from tickwell._stored.runner import Runner
+from tickwell._stored.slots import Offer
+from tickwell._util.errors import log, quote
+
+_EXTRA_RUN_WAIT = 250_000  # How often a `run_now()` asks whether the lease is free.
+
+
+class ClaimedJob:
+    def __init__(
+        self,
+        name: str,
+        offer: Offer,
+        terms: Terms,
+        runner: Runner,
+        clock: Timekeeper,
+        on_last_slot: Callable[[], None],
+    ) -> None:
+        self.id = (name, CLAIMED)
+        self.offer = offer
+        self.runner = runner
+        self.row: Row | None = None
+        self.job: Job | None = None  # None if there is no row, or it cannot be read.
+        self.backoff = Backoff()
+        self.extra: Owed | None = None  # What `run_now()` has asked for.
+        self.ran_extra_last = False
+        self.wake = FOREVER
+        self._terms = terms
+        self._clock = clock
+        self._on_last_slot = on_last_slot
+        self._scheduled = clock.instant().monotonic
+        self._seen_at: int | None = None  # When the row was last known to be whole.
+        self._counted = (FOREVER, 0)  # Up to that time, so many slots were run by others or missed.
+        self._started_here: deque[int] = deque(maxlen=2)
+        self._warned = False
+
+    @property
+    def terms(self) -> Terms:
+        return self._terms._replace(offer=self.offer)
+
+    def see(self, row: Row | None, now: int) -> None:
+        """`row` is what the store held a moment ago."""
+        if self.offer.since == FOREVER:  # Only now can the call be placed on the store's clock.
+            since = now - (self._clock.instant().monotonic - self._scheduled)
+            self.offer, self._counted = self.offer._replace(since=since), (since, 0)
+        elif now < self.offer.since:  # That clock has stepped back.
+            self.offer = self.offer._replace(since=now)
+        if row is None or self.row is None or row.version != self.row.version:
+            self.row, self.job = row, self._read(row)
+        if (job := self.job) is not None:
+            self._seen_at = now
+            self._note_passed(job)
+            self._warn_of_disagreement(job)
+
+    def _read(self, row: Row | None) -> Job | None:
+        try:
+            return None if row is None else to_job(row)
+        except UnreadableRowError as error:
+            advice = f"it does not run until you clear it with store.cancel({quote(self.id[0])})"
+            self.runner.report(
+                UnreadableRowError(f"{notices.job_label(self.id)}: {error}; {advice}")
+            )
+            return None
+
+    def _note_passed(self, job: Job) -> None:
+        # If the store forgets the row, we still repeat no slot that we have seen taken.
+        if job.passed > self.offer.skip_until:
+            self.offer = self.offer._replace(skip_until=job.passed)
+        until, skipped = self._counted
+        if job.passed > until and not self.runner.is_paused():
+            ours = sum(until < slot <= job.passed for slot in self._started_here)
+            passed = self.offer.schedule.count_slots(until, job.passed)
+            self._counted = (job.passed, skipped + max(passed - ours, 0))
+
+    def _warn_of_disagreement(self, job: Job) -> None:
+        ours = self.offer.schedule.text
+        if job.schedule not in (None, ours) and not self._warned:
+            self._warned = True
+            log.warning(
+                "%s has the schedule %s here, and %s in the store: each process offers its own "
+                "slots, and the store follows whichever takes one",
+                notices.job_label(self.id),
+                quote(ours),
+                quote(job.schedule),
+            )
+
+    def first_job(self) -> Job | None:
+        """What to store, if the row is missing or has no schedule yet."""
+        if self.row is None:
+            offer = self.offer
+            if self._seen_at is not None:  # It was cancelled or evicted, at some time since then.
+                offer = offer._replace(since=self._seen_at, catch_up=None)
+                self.offer = self.offer._replace(since=self._seen_at)
+            return slots.new_job(Job(*self.id), offer)
+        if self.job is not None and self.job.schedule is None and not self.job.cancelled:
+            return slots.adopt(self.job, self.offer)
+        return None
+
+    def next_look(self, now: int, recovered: int) -> int:
+        """When there may be something to do, or to find out. Ends the job if there never will."""
+        job, offer = self.job, self.offer
+        slot = offer.schedule.next_slot(now)
+        soonest = FOREVER if slot is None else slot
+        if job is None:
+            return soonest
+        extra = FOREVER if self.extra is None else self.extra.at
+        if job.lease is not None:
+            lapses = rules.lapses_at(job.lease, self._terms, recovered)
+            soonest = min(soonest, max(extra, now + _EXTRA_RUN_WAIT))
+            return soonest if self.runner.is_paused() and not self.extra else min(soonest, lapses)
+        if self.runner.is_paused():
+            return extra
+        if not job.held_back:
+            soonest = self._next_start(job, now)
+        if soonest == extra == FOREVER:
+            self._on_last_slot()
+        return min(soonest, extra)
+
+    def _next_start(self, job: Job, now: int) -> int:
+        if job.owed is not None:
+            return job.owed.at
+        if slots.correct_next_slot(job, self.offer, now) != job:
+            return now
+        slot = self.offer.first_slot(job)
+        return FOREVER if slot is None else self.offer.deadline(job, slot)
+
+    def resume(self, now: int) -> None:
+        """Slots that passed while this process was paused are neither run nor counted."""
+        self.offer = self.offer._replace(skip_until=max(self.offer.skip_until, now))
+        if self._counted[0] != FOREVER:
+            self._counted = (max(now, self._counted[0]), self._counted[1])
+
+    def note_started(self, held: HeldTry) -> None:
+        self.ran_extra_last = held.extra
+        if held.extra:
+            self.extra = None
+        elif (slot := held.run.slot) is not None and slot not in self._started_here:
+            self._started_here.append(slot)
+            self._note_passed(Job(*self.id, passed=slot))
+
+    def note_returned(self, held: HeldTry, now: int) -> None:
+        self.backoff.note(held, now)
+        ending, run = held.ending, held.run
+        if held.extra and ending is not None and ending.kind in ("try later", "unstarted"):
+            self.extra = run if ending.kind == "unstarted" else rules.next_try(run, ending)
+
+    def skipped(self) -> int:
+        """The latest slot that nobody has taken may yet run here, so it does not count."""
+        until, skipped = self._counted
+        if self.runner.is_paused() or not self.runner.is_open():
+            return skipped
+        return skipped + max(self.offer.schedule.count_slots(until, self._clock.earliest()) - 1, 0)
+
+    def next_deadline(self) -> int | None:
+        """When this process next offers a slot."""
+        job, offer, now = self.job, self.offer, self._clock.earliest()
+        slot = offer.schedule.next_slot(now)
+        if job is None:
+            return slot
+        coming = (offer.deadline(job, s) for s in (offer.first_slot(job), slot) if s is not None)
+        return next((deadline for deadline in coming if deadline > now), None)

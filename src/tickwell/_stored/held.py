@@ -1,0 +1,121 @@
+"""One try of a job that this process has taken, from the scheduler's side.
+
+The scheduler's threads write `started`, `ending` and `refusal`, and then call `returned`, which
+hands the try to the poller. The poller writes only `lease`, whole, which they read.
+"""
+
+import traceback
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+
+from tickwell._stored import rules
+from tickwell._stored.clock import Timekeeper
+from tickwell._stored.job import Lease
+from tickwell._stored.row import RowId
+from tickwell._stored.rules import Ending, Kind, Terms
+from tickwell._stored.runner import Runner
+from tickwell._util.errors import RejectedError, StopRepeating
+
+_LONGEST_ERROR = 4000
+
+
+class HeldTry:
+    def __init__(
+        self,
+        row_id: RowId,
+        lease: Lease,
+        args: tuple[object, ...],
+        terms: Terms,
+        runner: Runner,
+        clock: Timekeeper,
+        on_return: Callable[["HeldTry"], None],
+    ) -> None:
+        self.id = row_id
+        self.lease = lease  # As the store last confirmed it.
+        self.run = lease.run
+        self.extra = lease.last
+        self.args = args
+        self.terms = terms
+        self.runner = runner
+        self.started = False
+        self.ending: Ending | None = None
+        self.refusal: BaseException | None = None
+        self.unreported: BaseException | None = None  # It was passed over, for a later try.
+        self._clock = clock
+        self._on_return = on_return
+        self._declined = False
+        self._told_to_stop = False
+
+    def holds_lease(self) -> bool:
+        return self._clock.latest() < self.lease.expires
+
+    def may_start(self) -> bool:
+        runner, replaced = self.runner, self.lease.last or self.runner.is_paused()
+        self.started = runner.is_open() and (self.extra or not replaced) and self.holds_lease()
+        self._declined = not self.started
+        return self.started
+
+    def stop_requested(self) -> bool:
+        if self.lease.stop or not self.runner.is_open() or not self.holds_lease():
+            self._told_to_stop = True  # It stays so, even if the lease is renewed after all.
+        return self._told_to_stop
+
+    def ended(self, error: BaseException | None, timed_out: bool = False) -> bool:
+        if not self.started:
+            if not self._declined and self.runner.is_open() and not _is_cancellation(error):
+                self.refusal = error
+            return False
+        if error is None:
+            return self._end("succeeded")
+        if isinstance(error, StopRepeating):
+            return self._end("stopped repeating")
+        if self.lease.last and not self.extra:
+            return self._end("failed", error)
+        stopped = self._told_to_stop or not self.runner.is_open() or _is_cancellation(error)
+        if stopped and not timed_out:
+            if self.extra or not rules.may_give_back(self.run, self.terms):
+                return self._end("failed", error)
+            return self._end("interrupted", error)
+        try:
+            wait = self.runner.retry_wait(error, self.run.failures + 1)
+        except Exception as broken:
+            self.runner.report(broken)
+            wait = None
+        return self._end("failed", error) if wait is None else self._end("try later", error, wait)
+
+    def returned(self) -> None:
+        self.args = ()
+        if self.ending is None:
+            self._end("unstarted")
+        self._on_return(self)
+
+    def undo(self) -> None:
+        """In place of offering it to the scheduler."""
+        self._end("undone")
+        self.returned()
+
+    def _end(self, kind: Kind, error: BaseException | None = None, wait: int = 0) -> bool:
+        now = self._clock.earliest()
+        wait = wait and wait + self._clock.latest() - now
+        self.ending = Ending(kind, now, None if error is None else describe(error), wait)
+        goes_on = kind in ("try later", "interrupted")
+        self.unreported = error if goes_on else None
+        return not goes_on
+
+
+def _is_cancellation(error: BaseException | None) -> bool:
+    cause = error.__cause__ if type(error) is RejectedError else error
+    return type(cause).__name__ == CancelledError.__name__  # That of asyncio is another class.
+
+
+def describe(error: BaseException) -> str:
+    """Its traceback. A long one keeps its start, the error's type and message, and its end."""
+    text = "".join(traceback.format_exception(error)).rstrip()
+    if len(text) <= _LONGEST_ERROR:
+        return text
+    part = _LONGEST_ERROR // 4
+    summary = "".join(traceback.format_exception_only(error)).rstrip()
+    frames = text[: max(text.rfind(summary), 0)].rstrip()
+    if len(frames) > 3 * part:
+        frames = f"{frames[:part]}\n...\n{frames[-2 * part :]}"
+    return f"{frames}\n{summary[:part]}{'...' * (len(summary) > part)}".lstrip()

@@ -1,0 +1,160 @@
+"""All that one process says to one store about the jobs that it runs, a batch at a time.
+
+A driver calls `step`, on one thread, at the times that `step` asks for and whenever it is woken.
+Other threads reach the poller only through `post`, so nothing that it owns needs a lock.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
+
+from tickwell._stored.batch import Batch
+from tickwell._stored.clock import Timekeeper
+from tickwell._stored.leases import Leases
+from tickwell._stored.row import FOREVER, Reply, RowId, Scan, Swap
+from tickwell._stored.runner import Runner
+
+Exchange = Callable[[Sequence[Swap], Sequence[RowId], Sequence[Scan]], Reply]
+
+_SHORTEST_BACKOFF, _LONGEST_BACKOFF = 250_000, 30_000_000
+_AS_AN_OUTAGE = 2_000_000  # A reply that takes this long may have kept others from renewing.
+
+
+class Source(Protocol):
+    """Jobs that this process may take: its claimed cron jobs, or the tasks of one `serve`."""
+
+    def runners(self) -> Iterable[Runner]: ...
+
+    def is_finished(self) -> bool: ...
+
+    def look(self) -> None:
+        """Have the next batch find out what others have written."""
+
+    def edited(self, row_id: RowId, due: int | None) -> None:
+        """This process has written the row."""
+
+    def plan_swaps(self, batch: Batch) -> None: ...
+
+    def plan_reads(self, batch: Batch) -> None:
+        """A read that is not answered must be asked for again."""
+
+    def next_time(self, now: int) -> int: ...
+
+
+class Poller:
+    def __init__(
+        self,
+        exchange: Exchange,
+        check_durable: Callable[[], None],
+        clock: Timekeeper,
+        wake: Callable[[], None],
+    ) -> None:
+        self.leases = Leases(clock, wake)
+        self.clock = clock
+        self._exchange = exchange
+        self._check_durable: Callable[[], None] | None = check_durable
+        self._wake = wake
+        self._posted: deque[Callable[[], object]] = deque()
+        self._sources: list[Source] = []
+        self._answering = False  # Until it is, we know neither its clock nor what we have missed.
+        self._failing_since: int | None = None  # These two are on the monotonic clock.
+        self._retry_at = 0
+        self._recovered = 0
+
+    def post(self, action: Callable[[], object]) -> None:
+        """From any thread: have `action` called at the start of the next step."""
+        self._posted.append(action)
+        self._wake()
+
+    def add(self, source: Source) -> None:
+        if source not in self._sources:
+            self._sources.append(source)
+
+    def look(self) -> None:
+        for source in self._sources:
+            source.look()
+
+    def edited(self, row_id: RowId, due: int | None) -> None:
+        self.leases.doubt(row_id)
+        for source in self._sources:
+            source.edited(row_id, due)
+
+    def retry_now(self) -> None:
+        self._retry_at = 0
+
+    def is_idle(self) -> bool:
+        return not (self._sources or self.leases or self._posted)
+
+    def step(self) -> int:
+        """Make at most one round trip. Returns the microseconds until the next step is needed."""
+        while self._posted:
+            self._posted.popleft()()
+        self._sources = [source for source in self._sources if not source.is_finished()]
+        if self.leases.collect(self.clock.earliest()):
+            self.retry_now()  # A close may be waiting for that write.
+        if self.clock.instant().monotonic >= self._retry_at:
+            batch = self._plan()
+            if not batch.is_empty():
+                self._send(batch)
+        if (backoff := self._retry_at - self.clock.instant().monotonic) > 0:
+            return backoff
+        now = self.clock.earliest()
+        soonest = min([self.leases.next_time(), *(s.next_time(now) for s in self._sources)])
+        return FOREVER if soonest == FOREVER else max(soonest - now, 0)
+
+    def _plan(self) -> Batch:
+        batch = Batch(self.clock.earliest(), self._recovered)
+        self.leases.plan(batch)
+        for source in self._sources:
+            if self._answering:
+                source.plan_swaps(batch)
+            else:
+                source.look()
+            source.plan_reads(batch)
+        return batch
+
+    def _send(self, batch: Batch) -> None:
+        asked = self.clock.instant()
+        try:
+            reply = self._exchange(list(batch.swaps.values()), list(batch.reads), batch.scans)
+            _check(reply, batch)
+        except Exception as error:
+            batch.fail()
+            self._back_off()
+            self._report(error)
+            self.leases.stop_waiting(self.clock.earliest())
+            return
+        self.clock.note(asked, reply.now)
+        slow = self.clock.instant().monotonic - asked.monotonic > _AS_AN_OUTAGE
+        if slow or self._failing_since is not None:
+            self._recovered = self.clock.earliest()
+        self._answering, self._failing_since = True, None
+        batch.deliver(reply)
+        if check_durable := self._check_durable:
+            self._check_durable = None
+            try:
+                check_durable()
+            except Exception as error:
+                self._report(error)
+
+    def _back_off(self) -> None:
+        now = self.clock.instant().monotonic
+        if self._failing_since is None:
+            self._failing_since = now
+        # A holder must be back within the third of a lease that the others leave to it.
+        longest = min(_LONGEST_BACKOFF, self.leases.shortest() // 6)
+        wait = min(max((now - self._failing_since) // 4, _SHORTEST_BACKOFF), longest)
+        self._answering, self._retry_at = False, now + max(wait, 1000)
+
+    def _report(self, error: Exception) -> None:
+        """Each error handler hears of it once, however many jobs it has."""
+        runners = [runner for source in self._sources for runner in source.runners()]
+        for runner in {r.audience: r for r in (*self.leases.runners(), *runners)}.values():
+            runner.report(error)
+
+
+def _check(reply: object, batch: Batch) -> None:
+    if not isinstance(reply, Reply) or type(reply.now) is not int:
+        raise TypeError("a store's exchange() must return a Reply, with its clock as an int")
+    if (len(reply.swapped), len(reply.scanned)) != (len(batch.swaps), len(batch.scans)):
+        raise TypeError("a store's exchange() must answer each swap and each scan")

@@ -1,0 +1,58 @@
+"""What the poller needs of the scheduler that runs a job, and what that needs of a try."""
+
+from collections.abc import Callable, Hashable
+from typing import Protocol
+
+from tickwell._stored.job import Owed
+from tickwell._stored.row import RowId
+
+
+class Request(Protocol):
+    """One try. The scheduler calls these from any thread."""
+
+    id: RowId
+    run: Owed
+    args: tuple[object, ...]
+    extra: bool  #: whether it is for this process's `run_now()`
+
+    def may_start(self) -> bool:
+        """Asked just before the function is called."""
+
+    def stop_requested(self) -> bool: ...
+
+    def ended(self, error: BaseException | None, timed_out: bool = False) -> bool:
+        """Returns whether this is the outcome of a run, to be counted and reported."""
+
+    def returned(self) -> None:
+        """Called once, and last, when the function has returned or will never be called."""
+
+
+class Runner(Protocol):
+    """A claimed cron job, or a task that is being served."""
+
+    @property
+    def pool(self) -> Hashable:
+        """Equal for runners that share their workers."""
+
+    @property
+    def audience(self) -> Hashable:
+        """Equal for runners that share an error handler."""
+
+    def is_open(self) -> bool:
+        """False for good once its job is cancelled, or its scope or executor is ending."""
+
+    def is_paused(self) -> bool: ...
+
+    def free_workers(self) -> int: ...
+
+    def start(self, request: Request, late: int) -> None:
+        """Start a try, which was due `late` microseconds ago. If it raises, none was started."""
+
+    def retry_wait(self, error: BaseException, failures: int) -> int | None:
+        """Microseconds until the next try, or None for none. The user's code in it may raise."""
+
+    def hold(self) -> Callable[[], None]:
+        """Make a close or a shutdown wait, until the result is called."""
+
+    def report(self, error: BaseException) -> None:
+        """Tell the error handler of something that is not the outcome of a run."""

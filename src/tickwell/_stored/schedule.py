@@ -1,0 +1,65 @@
+"""A cron schedule in a row's terms: microseconds, and None for no slot."""
+
+from datetime import datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
+
+from tickwell._cron.cron import Cron
+from tickwell._stored.job import CronSpec
+from tickwell._util.durations import to_datetime, to_wall_ns
+from tickwell._util.states import NEVER
+
+
+class Schedule:
+    """`text` is the same in all processes that have this expression and zone.
+
+    `spec` makes the schedule again, and is None if its zone is known only to this process.
+    """
+
+    def __init__(
+        self,
+        expression: str,
+        tz: str | tzinfo,
+        start: datetime | None = None,
+        end: datetime | None = None,
+    ) -> None:
+        self.cron = cron = Cron(expression, tz, start, end)
+        self.text = f"{cron.expression} {cron.zone_name or _describe(tz)}"
+        zone: str | int | None = cron.zone_name
+        if zone is None and isinstance(tz, timezone):
+            zone = int(tz.utcoffset(None).total_seconds())
+        first, last = (None if t is None else to_wall_ns(t, "start") // 1000 for t in (start, end))
+        self.spec = None if zone is None else (cron.expression, zone, first, last)
+
+    def next_slot(self, after: int) -> int | None:
+        slot = self.cron.next_slot(_last_ns(after))
+        return None if slot == NEVER else slot // 1000
+
+    def latest_slot(self, after: int, until: int) -> int | None:
+        slot = self.cron.latest_slot(_last_ns(after), _last_ns(until))
+        return None if slot is None else slot // 1000
+
+    def count_slots(self, after: int, until: int) -> int:
+        return self.cron.count_slots(_last_ns(after), _last_ns(until))
+
+    def gap_after(self, slot: int) -> int:
+        return self.cron.gap_after(_last_ns(slot)) // 1000 + 1
+
+    def to_datetime(self, instant: int) -> datetime:
+        return self.cron.to_datetime(instant * 1000)
+
+
+def _last_ns(microsecond: int) -> int:
+    """A slot counts as being at the start of its microsecond."""
+    return microsecond * 1000 + 999
+
+
+def _describe(tz: object) -> str:
+    text = str(tz)
+    return type(tz).__name__ if " at 0x" in text else text  # An address differs in each process.
+
+
+@lru_cache(maxsize=1024)
+def from_spec(spec: CronSpec) -> Schedule:
+    expression, zone, *limits = spec
+    tz = zone if isinstance(zone, str) else timezone(timedelta(seconds=zone))
+    return Schedule(expression, tz, *(None if t is None else to_datetime(t * 1000) for t in limits))

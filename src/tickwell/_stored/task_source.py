@@ -1,0 +1,228 @@
+"""The tasks of one `serve`: which rows to read, and which to take.
+
+For each task it keeps a window on the earliest rows, which the batch that takes from it also
+refills. Rows that cannot be taken for now are avoided, and the window slides past them.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from random import Random
+
+from tickwell._stored import notices, rules
+from tickwell._stored.arguments import decode
+from tickwell._stored.backoff import WORKER_WAIT, Backoff
+from tickwell._stored.batch import MOST_ROWS, Batch
+from tickwell._stored.clock import Timekeeper
+from tickwell._stored.held import HeldTry
+from tickwell._stored.job import Job, UnreadableRowError, swap, to_failed_row, to_job
+from tickwell._stored.leases import Leases
+from tickwell._stored.row import FOREVER, Row, RowId, Scan, Swap, Swapped
+from tickwell._stored.rules import Terms
+from tickwell._stored.runner import Runner
+from tickwell._stored.schedule import from_spec
+from tickwell._stored.slots import Offer
+
+_BLOCKED_WAIT = 500_000
+
+
+class _Window:
+    def __init__(self, terms: Terms, runner: Runner) -> None:
+        self.terms = terms
+        self.runner = runner
+        self.rows: list[Row] = []  # Earliest first.
+        self.offset = 0
+        self.outdated = True
+        self.backoff = Backoff()
+
+
+class TaskSource:
+    """`horizon` is how far ahead a look sees. `random` spreads a fleet over a backlog."""
+
+    def __init__(
+        self,
+        leases: Leases,
+        clock: Timekeeper,
+        horizon: int,
+        random: Random | None,
+        concurrency: int,
+    ) -> None:
+        self._leases = leases
+        self._clock = clock
+        self._horizon = horizon
+        self._random = random
+        self._concurrency = concurrency
+        self._windows: dict[str, _Window] = {}
+        self._avoided: set[RowId] = set()
+        self._avoid_until = FOREVER
+        self._running = 0
+        self._lost = 0.0  # About how many races a batch has lately lost.
+        self._deleted = 0
+        self._finished = False
+
+    def add(self, name: str, terms: Terms, runner: Runner) -> None:
+        self._windows.setdefault(name, _Window(terms, runner))
+
+    def finish(self) -> None:
+        self._finished = True
+
+    def runners(self) -> Iterable[Runner]:
+        return [window.runner for window in self._windows.values()]
+
+    def is_finished(self) -> bool:
+        return self._finished
+
+    def look(self) -> None:
+        for window in self._windows.values():
+            window.outdated = True
+
+    def edited(self, row_id: RowId, due: int | None) -> None:
+        window = self._windows.get(row_id[0])
+        if window is not None and due is not None and due <= self._until():
+            window.outdated = True
+
+    def next_time(self, now: int) -> int:
+        soonest = self._avoid_until
+        for window in self._windows.values():
+            if window.outdated:
+                return now
+            if window.rows and window.runner.is_open():
+                soonest = min(soonest, self._next_take(window, now))
+        return soonest
+
+    def _next_take(self, window: _Window, now: int) -> int:
+        due = max(_due(window.rows[0]), window.backoff.until)
+        if self._running >= self._concurrency:
+            return FOREVER  # The end of a run wakes the poller.
+        return due if due > now or window.runner.free_workers() else now + WORKER_WAIT
+
+    def plan_swaps(self, batch: Batch) -> None:
+        now, room = batch.now, self._concurrency - self._running
+        if now >= self._avoid_until:
+            self._avoided, self._avoid_until = set(), FOREVER
+            for window in self._windows.values():
+                window.offset, window.outdated = 0, True
+        self._deleted = 0
+        for row in self._candidates(now) if room > 0 else ():
+            window = self._windows[row.name]
+            if room <= 0 or len(batch.swaps) >= MOST_ROWS:
+                break
+            if batch.has_worker(window.runner):
+                window.rows.remove(row)
+                window.outdated = True
+                if row.id not in batch.swaps and row.id not in self._leases:
+                    room -= self._act(batch, window, row)
+
+    def _candidates(self, now: int) -> list[Row]:
+        rows = [
+            row
+            for window in self._windows.values()
+            if now >= window.backoff.until and window.runner.is_open()
+            for row in window.rows
+            if _due(row) <= now
+        ]
+        rows.sort(key=_due)
+        if self._random is not None and self._lost >= 1:
+            contested = rows[: self._width()]
+            self._random.shuffle(contested)
+            rows[: len(contested)] = contested
+        return rows
+
+    def plan_reads(self, batch: Batch) -> None:
+        self._lost *= 0.9
+        limit = self._width() + min(len(self._leases), MOST_ROWS)  # Ours may be in the way.
+        for name, window in self._windows.items():
+            if window.outdated:
+                scan = Scan(name, self._until(), window.offset, limit)
+                batch.scan(scan, partial(self._on_scanned, window, limit))
+
+    def _width(self) -> int:
+        wanted = self._concurrency + 2 * self._deleted + int(2 * self._lost)
+        return min(wanted, 8 * self._concurrency + 2 * self._deleted, MOST_ROWS)
+
+    def _until(self) -> int:
+        return rules.later(self._clock.earliest(), self._horizon)
+
+    def _act(self, batch: Batch, window: _Window, row: Row) -> bool:
+        """Returns whether it takes the job."""
+        now, runner, job = batch.now, window.runner, None
+        try:
+            job = to_job(row)
+            terms = _terms_of(job, window.terms)
+            settled = rules.settle(job, terms, now, batch.recovered)
+            run = settled.job and rules.ready(settled.job, now)
+            args = decode(row.args) if run else ()
+        except UnreadableRowError as error:
+            self._fail(batch, runner, row, job, error)
+            return False
+        if run and self._leases.must_wait(run):
+            self._avoid(row.id)
+        elif run:
+            self._leases.take(batch, row, settled, terms, runner, self, args)
+            return True
+        elif settled.job == job and job.lease is not None and job.due == row.due:
+            self._avoid(row.id)  # Its holder still has time to get the store back.
+        else:
+            self._deleted += settled.job is None
+            announce = partial(notices.announce, row.id, settled, terms, runner)
+            batch.swap(swap(row.id, row, settled.job), partial(self._on_written, row.id, announce))
+        return False
+
+    def _fail(
+        self, batch: Batch, runner: Runner, row: Row, job: Job | None, error: Exception
+    ) -> None:
+        if job is None:
+            change = Swap(row.id, row.version, to_failed_row(row, batch.now))
+        else:
+            change = swap(row.id, row, rules.fail_unrun(job, batch.now, "unknown", str(error)))
+        failure = UnreadableRowError(f"{notices.job_label(row.id)} has failed: {error}")
+        batch.swap(change, partial(self._on_written, row.id, partial(runner.report, failure)))
+
+    def _on_written(self, row_id: RowId, tell: Callable[[], None], swapped: Swapped | None) -> None:
+        if swapped is Swapped.DONE:
+            tell()
+        elif swapped is Swapped.BUSY:
+            self._avoid(row_id)
+
+    def _on_scanned(self, window: _Window, limit: int, rows: Sequence[Row]) -> None:
+        others = [row for row in rows if row.id not in self._leases]
+        window.rows = [row for row in others if row.id not in self._avoided]
+        window.outdated = bool(others) and len(rows) == limit and not window.rows
+        if window.outdated:
+            window.offset += len(others)
+
+    def _avoid(self, row_id: RowId) -> None:
+        if not self._avoided:
+            self._avoid_until = self._clock.earliest() + _BLOCKED_WAIT
+        self._avoided.add(row_id)
+        self._avoid_until += 1000  # Or we might start again before we had got past them all.
+
+    def has_room(self) -> bool:
+        return self._running < self._concurrency
+
+    def on_started(self, held: HeldTry) -> None:
+        self._running += 1
+
+    def on_returned(self, held: HeldTry) -> None:
+        self._running -= 1
+        self._windows[held.id[0]].backoff.note(held, self._clock.earliest())
+
+    def on_lost_race(self, held: HeldTry, swapped: Swapped) -> None:
+        self._lost += 1
+        if swapped is Swapped.BUSY:
+            self._avoid(held.id)
+
+    def on_released(self, held: HeldTry, row: Row | None) -> None:
+        self.edited(held.id, row and row.due)
+
+
+def _due(row: Row) -> int:
+    return row.due if type(row.due) is int else 0
+
+
+def _terms_of(job: Job, terms: Terms) -> Terms:
+    if job.cron is None:
+        return terms
+    try:
+        return terms._replace(offer=Offer(from_spec(job.cron), catch_up=job.catch_up))
+    except (ValueError, TypeError, OverflowError) as error:
+        raise UnreadableRowError(f"the job's schedule cannot be read: {error}") from error
