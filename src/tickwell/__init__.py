@@ -1,13 +1,17 @@
 """Run a function after a delay, at a rate or at a time of day, from any thread."""
 
+import sys as _sys
+from concurrent import futures as _standard  # noqa: F401  # Our base classes must be the user's.
 from importlib import import_module as _import_module
 
-from tickwell._util import form as _form
+from tickwell._util import imports as _imports
 from tickwell._util import process as _process  # noqa: F401  # It hooks exit and fork.
 
 __version__ = "0.3.0"
 
-COMPILED: bool = _form.choose()
+_sys.meta_path.insert(0, _imports.LoadOnce(_sys.modules[__name__]))
+
+COMPILED: bool = _imports.choose_form()
 """Whether the compiled form loaded, rather than the interpreted one."""
 
 # Each name loads on first use, so a library that may never schedule anything pays little.
@@ -19,14 +23,14 @@ if TYPE_CHECKING:
     from tickwell import prometheus as prometheus
     from tickwell import testing as testing
     from tickwell._cron.cron import cron_times as cron_times
-    from tickwell._executors.abstract import AbstractEventExecutor as AbstractEventExecutor
-    from tickwell._executors.abstract import (
-        AbstractScheduledEventExecutor as AbstractScheduledEventExecutor,
-    )
+    from tickwell._executors.event_executor import AbstractEventExecutor as AbstractEventExecutor
     from tickwell._executors.group import ScheduledExecutorGroup as ScheduledExecutorGroup
     from tickwell._executors.manual import ManualExecutor as ManualExecutor
-    from tickwell._executors.polling import ScheduledTask as ScheduledTask
     from tickwell._executors.protocols import Scheduler as Scheduler
+    from tickwell._executors.scheduled_event_executor import (
+        AbstractScheduledEventExecutor as AbstractScheduledEventExecutor,
+    )
+    from tickwell._executors.scheduled_task import ScheduledTask as ScheduledTask
     from tickwell._executors.scope import Scope as Scope
     from tickwell._executors.shared import blocking as blocking
     from tickwell._executors.shared import shared as shared
@@ -34,13 +38,13 @@ if TYPE_CHECKING:
     from tickwell._executors.threaded import ScheduledExecutor as ScheduledExecutor
     from tickwell._futures.future import Future as Future
     from tickwell._futures.promise import Promise as Promise
-    from tickwell._futures.run import Run as Run
-    from tickwell._futures.run import current_run as current_run
     from tickwell._helpers.debounce import Debouncer as Debouncer
     from tickwell._helpers.retry import retry as retry
     from tickwell._helpers.timeout import with_timeout as with_timeout
     from tickwell._jobs.periodic_future import PeriodicFuture as PeriodicFuture
     from tickwell._jobs.retry import Retry as Retry
+    from tickwell._jobs.run import Run as Run
+    from tickwell._jobs.run import current_run as current_run
     from tickwell._jobs.timer import ScheduledFuture as ScheduledFuture
     from tickwell._util.durations import Clock as Clock
     from tickwell._util.durations import now_ns as now_ns
@@ -51,8 +55,8 @@ if TYPE_CHECKING:
     from tickwell._util.errors import StopRepeating as StopRepeating
 else:
     _HOMES = {
-        "AbstractEventExecutor": "_executors.abstract",
-        "AbstractScheduledEventExecutor": "_executors.abstract",
+        "AbstractEventExecutor": "_executors.event_executor",
+        "AbstractScheduledEventExecutor": "_executors.scheduled_event_executor",
         "Clock": "_util.durations",
         "DeadlockError": "_util.errors",
         "Debouncer": "_helpers.debounce",
@@ -63,18 +67,18 @@ else:
         "QueueFullError": "_util.errors",
         "RejectedError": "_util.errors",
         "Retry": "_jobs.retry",
-        "Run": "_futures.run",
+        "Run": "_jobs.run",
         "ScheduledExecutor": "_executors.threaded",
         "ScheduledExecutorGroup": "_executors.group",
         "ScheduledFuture": "_jobs.timer",
-        "ScheduledTask": "_executors.polling",
+        "ScheduledTask": "_executors.scheduled_task",
         "Scheduler": "_executors.protocols",
         "Scope": "_executors.scope",
         "ShutdownError": "_util.errors",
         "StopRepeating": "_util.errors",
         "blocking": "_executors.shared",
         "cron_times": "_cron.cron",
-        "current_run": "_futures.run",
+        "current_run": "_jobs.run",
         "now_ns": "_util.durations",
         "retry": "_helpers.retry",
         "shared": "_executors.shared",

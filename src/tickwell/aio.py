@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, TypeVarTuple, U
 from tickwell._executors.aio_driver import AsyncioDriver
 from tickwell._executors.base import BaseExecutor
 from tickwell._futures.future import Future
-from tickwell._futures.run import current_run
+from tickwell._futures.waiting import block
+from tickwell._jobs.run import Observer, current_run
 from tickwell._jobs.timer import ScheduledFuture
 from tickwell._loop.advice import LONG_WAIT_S, warn_long_wait, warn_still_running
 from tickwell._loop.driver import LoopOptions
-from tickwell._loop.reporter import Observer
 from tickwell._util.checks import checked_name
 from tickwell._util.durations import Clock, Duration
 from tickwell._util.errors import log, quote
 from tickwell._util.public import public
 
 if TYPE_CHECKING:
-    from tickwell._executors.protocols import OurJobOptions
+    from tickwell._executors.protocols import JobOptions
 
 __all__ = ["AsyncioExecutor"]
 
@@ -66,7 +66,7 @@ class AsyncioExecutor(BaseExecutor):
         """It waits only for a loop that runs on another thread."""
         if self._asyncio_loop.is_running():
             warn_long_wait(self._event_loop)
-        while self._asyncio_loop.is_running() and not self.termination_future._block(10**8):
+        while self._asyncio_loop.is_running() and not block(self.termination_future, 10**8):
             pass
 
     def __exit__(self, exc_type: object, *_: object) -> None:
@@ -80,7 +80,7 @@ class AsyncioExecutor(BaseExecutor):
     async def __aexit__(self, exc_type: object, *_: object) -> None:
         self.shutdown(wait=False, cancel_futures=exc_type is not None)
         run, loop = current_run(), self._event_loop
-        if run is not None and run.future._owner.loop is loop:
+        if run is not None and run.future._event_loop() is loop:
             return  # It would wait for itself.
         warn_long_wait(loop)
         advice = asyncio.get_running_loop().call_later(LONG_WAIT_S, warn_still_running, loop)
@@ -109,7 +109,7 @@ class AsyncioExecutor(BaseExecutor):
             fn: Callable[[Unpack[Ts]], Coroutine[Any, Any, T]],
             /,
             *args: Unpack[Ts],
-            **job: Unpack[OurJobOptions],
+            **job: Unpack[JobOptions],
         ) -> ScheduledFuture[T]: ...
         @overload
         def schedule(
@@ -118,7 +118,7 @@ class AsyncioExecutor(BaseExecutor):
             fn: Callable[[Unpack[Ts]], T],
             /,
             *args: Unpack[Ts],
-            **job: Unpack[OurJobOptions],
+            **job: Unpack[JobOptions],
         ) -> ScheduledFuture[T]: ...
         def schedule(self, *args: Any, **job: Any) -> Any: ...  # type: ignore[misc]
 
@@ -129,7 +129,7 @@ class AsyncioExecutor(BaseExecutor):
             fn: Callable[[Unpack[Ts]], Coroutine[Any, Any, T]],
             /,
             *args: Unpack[Ts],
-            **job: Unpack[OurJobOptions],
+            **job: Unpack[JobOptions],
         ) -> ScheduledFuture[T]: ...
         @overload
         def schedule_at_ns(
@@ -138,7 +138,7 @@ class AsyncioExecutor(BaseExecutor):
             fn: Callable[[Unpack[Ts]], T],
             /,
             *args: Unpack[Ts],
-            **job: Unpack[OurJobOptions],
+            **job: Unpack[JobOptions],
         ) -> ScheduledFuture[T]: ...
         def schedule_at_ns(self, *args: Any, **job: Any) -> Any: ...  # type: ignore[misc]
 
@@ -149,7 +149,7 @@ class AsyncioExecutor(BaseExecutor):
             fn: Callable[[Unpack[Ts]], Coroutine[Any, Any, T]],
             /,
             *args: Unpack[Ts],
-            **job: Unpack[OurJobOptions],
+            **job: Unpack[JobOptions],
         ) -> ScheduledFuture[T]: ...
         @overload
         def schedule_at(
@@ -158,6 +158,6 @@ class AsyncioExecutor(BaseExecutor):
             fn: Callable[[Unpack[Ts]], T],
             /,
             *args: Unpack[Ts],
-            **job: Unpack[OurJobOptions],
+            **job: Unpack[JobOptions],
         ) -> ScheduledFuture[T]: ...
         def schedule_at(self, *args: Any, **job: Any) -> Any: ...  # type: ignore[misc]

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
 from tickwell._executors.base import BaseExecutor
 from tickwell._executors.manual import ManualExecutor
-from tickwell._executors.scope import forget_shared
+from tickwell._executors.scope import Scope, forget_shared
 from tickwell._executors.shared import stand_in
 from tickwell._executors.virtual_driver import VirtualClock, VirtualDriver
+from tickwell._jobs.run import Observer
 from tickwell._loop.driver import LoopOptions
-from tickwell._loop.reporter import Observer
 from tickwell._util.attributes import set_by_init
 from tickwell._util.clock import later, to_ns
 from tickwell._util.durations import Duration, to_signed_ns, to_wall_ns
@@ -36,6 +36,8 @@ class VirtualExecutor(ManualExecutor):
     Outside a job, `result()`, `exception()` and `join()` advance time until they can return.
     """
 
+    _time: VirtualClock = set_by_init()
+
     def __init__(
         self,
         *,
@@ -45,16 +47,12 @@ class VirtualExecutor(ManualExecutor):
         slow_job: Duration | None = 1.0,
     ) -> None:
         clock = VirtualClock(_start_ns(start))
-        driver = VirtualDriver(clock)
+        driver, self._time = VirtualDriver(clock), clock
         handler = driver.keep_failure if error_handler is None else error_handler
         self._driver: VirtualDriver = driver
         options = LoopOptions(handler, max_pending, slow_job, quiet=True)
         BaseExecutor.__init__(self, clock, driver, None, options)
         driver.take(self._event_loop)
-
-    @property
-    def _time(self) -> VirtualClock:
-        return self._event_loop.clock  # type: ignore[return-value]
 
     def advance(self, duration: Duration) -> None:
         """Step through every deadline in the next `duration`, running what falls due."""
@@ -92,21 +90,46 @@ class _StandIn(VirtualExecutor):
 
 
 @contextmanager
-def virtual_time(start: datetime | None = None) -> Iterator[VirtualExecutor]:
-    """Put `shared()`, and every scope with no `parent`, on a VirtualExecutor for one block."""
+def virtual_time(
+    start: datetime | None = None, *, only: Iterable[Scope] | None = None
+) -> Iterator[VirtualExecutor]:
+    """Put `shared()`, and every scope with no `parent`, on a VirtualExecutor for one block.
+
+    Given a list of scopes as `only`, it takes over just those, and other libraries' jobs stay real.
+    """
+    scopes = None if only is None else _checked_scopes(only)
     executor = _StandIn(start=start)
-    if stand_in.setdefault("shared", executor) is not executor:
+    if stand_in.setdefault("block", executor) is not executor:
         raise RuntimeError(
-            "virtual_time() does not nest: use the executor of the block that is already open, "
-            "which tickwell.shared() returns"
+            "virtual_time() does not nest: use the executor of the block that is already open"
         )
     try:
-        forget_shared()
+        _take_over(scopes, executor)
         yield executor
     finally:
-        del stand_in["shared"]
-        forget_shared()
+        _take_over(scopes, None)
+        del stand_in["block"]
         VirtualExecutor.shutdown(executor, wait=False, cancel_futures=True)
+
+
+def _checked_scopes(only: object) -> list[Scope]:
+    scopes = list(only) if isinstance(only, Iterable) else [None]
+    if not all(isinstance(scope, Scope) for scope in scopes):
+        raise TypeError(f"only must be a list of scopes, as in only=[scope], not {quote(only)}")
+    return [scope for scope in scopes if isinstance(scope, Scope)]
+
+
+def _take_over(scopes: list[Scope] | None, executor: VirtualExecutor | None) -> None:
+    if scopes is not None:
+        for scope in scopes:
+            scope._stand_in = executor
+            scope._forget_host()
+        return
+    if executor is None:
+        stand_in.pop("shared", None)
+    else:
+        stand_in["shared"] = executor
+    forget_shared()
 
 
 class LoopClock:

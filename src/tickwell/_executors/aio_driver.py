@@ -6,30 +6,29 @@ import asyncio
 import sys
 import threading
 from asyncio import _get_running_loop
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextvars import Context
-from typing import Any
+from functools import partial
 
-from tickwell._futures.future import Future
-from tickwell._futures.waiting import deadlock
-from tickwell._jobs.task import Task
+from tickwell._futures.state import FutureState
+from tickwell._futures.waiting import block, deadlock
 from tickwell._loop.base_loop import WALL_CHECK_NS
 from tickwell._loop.driver import Driver
 from tickwell._loop.event_loop import EventLoop
-from tickwell._placement.coroutines import CoroutineRun
+from tickwell._placement.coroutines import spawn
 from tickwell._util import native
 from tickwell._util.clock import later, system_now
-from tickwell._util.states import NEVER, PERIODIC, SHUTDOWN
+from tickwell._util.states import NEVER, SHUTDOWN
 
 _DAY_MS = 86_400_000
 _LOOK_AGAIN_NS = 5 * 10**8  # A loop does not announce that it has closed.
 
 
-class AsyncioDriver(Driver):
+class AsyncioDriver(Driver[EventLoop]):
     binds_thread = False
-    awaits = True
 
     def __init__(self, host: asyncio.AbstractEventLoop, wall_can_step: bool) -> None:
+        self.spawn = partial(spawn, host)
         self._host = host
         self._wall_check_ns = WALL_CHECK_NS if wall_can_step else NEVER
         self._context = Context()  # So that the loop's handles hold nobody's variables.
@@ -42,7 +41,7 @@ class AsyncioDriver(Driver):
         self._role = threading.Lock()  # It is held by the thread that stands in for a closed host.
         self._stand_in_thread = 0
 
-    def in_loop(self, loop: Any) -> bool:
+    def in_loop(self, loop: EventLoop) -> bool:
         if _get_running_loop() is self._host:
             # Asking that costs a system call on Python 3.11. A loop puts a hook of its own on its
             # thread for as long as it runs there, so ours looks for that before it asks us.
@@ -70,20 +69,13 @@ class AsyncioDriver(Driver):
         else:
             loop.woken_from = sleep
 
-    def spawn(
-        self, job: Task, coroutine: Coroutine[Any, Any, Any], context: Context, started: int
-    ) -> None:
-        CoroutineRun(self._host, job, coroutine, context, started)
-        if job._flags & PERIODIC:
-            job._owner.loop.reporter.watch(job)  # type: ignore[attr-defined]
-
-    def wait(self, loop: Any, future: Future[Any], timeout_ns: int) -> bool:
+    def wait(self, loop: EventLoop, future: FutureState, timeout_ns: int) -> bool:
         self.in_loop(loop)
         stopped_here = self._last_thread == threading.get_ident() and not self._host.is_running()
         if stopped_here and not self._closed and timeout_ns and not future.done():
             raise deadlock(future)
         deadline = later(system_now(), timeout_ns)
-        while not future._block(min(timeout_ns, _LOOK_AGAIN_NS)):
+        while not block(future, min(timeout_ns, _LOOK_AGAIN_NS)):
             if (timeout_ns := deadline - system_now()) <= 0:
                 return False
         return True

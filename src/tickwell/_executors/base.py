@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from tickwell._executors.abstract import AbstractScheduledEventExecutor
-from tickwell._executors.scheduling import Executing
+from tickwell._executors.event_executor import Executing
+from tickwell._executors.scheduled_event_executor import AbstractScheduledEventExecutor
 from tickwell._futures.future import Future
-from tickwell._jobs.placement import Placement
+from tickwell._jobs.config import JobConfig, Placement
+from tickwell._jobs.run import Observer
 from tickwell._jobs.timer import ScheduledFuture
 from tickwell._loop import advice
 from tickwell._loop.driver import Driver, LoopOptions
 from tickwell._loop.event_loop import EventLoop
-from tickwell._loop.reporter import Observer
-from tickwell._placement.external import HasLoops
+from tickwell._placement.run_on import HasLoops
 from tickwell._util.attributes import set_by_init
-from tickwell._util.checks import check_callback
+from tickwell._util.checks import check_callback, checked_flag
 from tickwell._util.durations import Clock, Duration, nonnegative_ns
 from tickwell._util.public import public, refuse_copy
 from tickwell._util.states import SHUTTING_DOWN
@@ -33,42 +33,39 @@ class Stats(NamedTuple):
     rejected: int  #: refused calls
 
 
-class Uncopyable:
-    """A shallow copy is another handle on the same loop. Nothing else can be made of it."""
-
-    __slots__ = ()
-    __reduce_ex__ = refuse_copy
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
-
-
 @public()
-class BaseExecutor(Executing, HasLoops, Uncopyable, AbstractScheduledEventExecutor):
+class BaseExecutor(Executing, HasLoops, AbstractScheduledEventExecutor):
     """The loop never refers back to its executor, so that dropping one can end it."""
 
-    _job_owner = set_by_init()
+    __reduce_ex__ = refuse_copy
+    _job_config: JobConfig = set_by_init()
+    _loop: EventLoop = set_by_init()
 
     def __init__(
-        self, clock: Clock | None, driver: Driver, placement: Placement | None, options: LoopOptions
+        self,
+        clock: Clock | None,
+        driver: Driver[EventLoop],
+        placement: Placement | None,
+        options: LoopOptions,
     ) -> None:
         super().__init__(clock)
-        self._job_owner = EventLoop(self.clock, driver, placement, options).owner
+        self._loop = EventLoop(self.clock, driver, placement, options)
+        self._job_config = self._loop.config
 
     @property
     def _event_loop(self) -> EventLoop:
-        loop: EventLoop = self._job_owner.loop
-        loop.in_loop()  # It notices a host loop that has closed.
-        return loop
+        self._loop.in_loop()  # It notices a host loop that has closed.
+        return self._loop
 
     def _loops(self) -> list[EventLoop]:
         return [self._event_loop]
 
+    def _first_loop(self) -> EventLoop:
+        return self._loop
+
     def in_event_loop(self) -> bool:
         """Whether this is the loop thread."""
-        return self._job_owner.loop.in_loop()  # type: ignore[no-any-return]
+        return self._loop.in_loop()
 
     # Shutdown.
 
@@ -77,7 +74,8 @@ class BaseExecutor(Executing, HasLoops, Uncopyable, AbstractScheduledEventExecut
 
         `cancel_futures=True` cancels all that has not started.
         """
-        self._event_loop.shutdown.request(cancel_futures)
+        wait = checked_flag(wait, "wait")
+        self._event_loop.shutdown.request(checked_flag(cancel_futures, "cancel_futures"))
         if wait and not self.termination_future._needs_this_thread():
             self._join()
 
@@ -101,8 +99,13 @@ class BaseExecutor(Executing, HasLoops, Uncopyable, AbstractScheduledEventExecut
 
     def __exit__(self, exc_type: object, *_: object) -> None:
         if exc_type is None:
-            advice.warn_never_ran(self._event_loop, "leaving the `with` block")
+            self._warn_never_ran()
         self.shutdown(cancel_futures=exc_type is not None)
+
+    def _warn_never_ran(self) -> None:
+        loop = self._event_loop
+        runs_itself = loop.driver.owns_thread or loop.inline
+        advice.warn_never_ran(loop, "leaving the `with` block", runs_itself)
 
     @property
     def termination_future(self) -> Future[None]:

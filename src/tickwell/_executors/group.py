@@ -5,25 +5,26 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tickwell._executors.base import Stats, Uncopyable
-from tickwell._executors.methods import Scheduling
-from tickwell._executors.scheduling import Executing, Submitting
-from tickwell._executors.threaded import MOST_THREADS, ScheduledExecutor
+from tickwell._executors.base import Stats
+from tickwell._executors.event_executor import Executing
+from tickwell._executors.scheduled_event_executor import Scheduling
+from tickwell._executors.threaded import ScheduledExecutor
 from tickwell._futures.future import Future
-from tickwell._futures.owner import Owner
 from tickwell._futures.promise import Promise
+from tickwell._jobs.config import JobConfig
+from tickwell._jobs.run import Observer
 from tickwell._jobs.timer import ScheduledFuture
-from tickwell._loop.advice import warn_never_ran
 from tickwell._loop.event_loop import EventLoop
-from tickwell._loop.reporter import Observer
-from tickwell._loop.shutdown import Termination
-from tickwell._placement.external import HasLoops
+from tickwell._loop.termination import Termination
+from tickwell._placement.run_on import HasLoops
 from tickwell._util.attributes import set_by_init
-from tickwell._util.checks import check_callback, whole_number
+from tickwell._util.checks import check_callback, checked_flag, whole_number
 from tickwell._util.durations import Clock, Duration
-from tickwell._util.public import public
+from tickwell._util.public import public, refuse_copy
+
+_MOST_MEMBERS = 4096
 
 
 def _on_last_of(count: int, fn: Callable[[], object]) -> Callable[..., object]:
@@ -37,20 +38,20 @@ def _on_last_of(count: int, fn: Callable[[], object]) -> Callable[..., object]:
 
 
 @public()
-class ScheduledExecutorGroup(Submitting, Executing, Scheduling, HasLoops, Uncopyable, Executor):
+class ScheduledExecutorGroup(Executing, Scheduling, HasLoops, Executor):
     """Deals calls in turn to `size` ScheduledExecutors, each made with `options`."""
 
-    if TYPE_CHECKING:
-        _members: tuple[ScheduledExecutor, ...]
-        _termination: Termination
-    else:
-        _members = set_by_init()
-        _termination = set_by_init()
+    __reduce_ex__ = refuse_copy
+    _members: tuple[ScheduledExecutor, ...] = set_by_init()
+    _termination: Termination = set_by_init()
 
     def __init__(self, size: int, **options: Any) -> None:
         size = whole_number(size, "size", least=1)
-        if size > MOST_THREADS:
-            raise ValueError("size is more threads than a process can have: give a few, such as 4")
+        if size > _MOST_MEMBERS:
+            raise ValueError(
+                f"size can be {_MOST_MEMBERS} at most, since each member has a thread: give a few, "
+                "such as 4"
+            )
         name = options.pop("name", None)
         self._members = tuple(
             ScheduledExecutor(name=f"{name}-{i}" if isinstance(name, str) else name, **options)
@@ -59,9 +60,12 @@ class ScheduledExecutorGroup(Submitting, Executing, Scheduling, HasLoops, Uncopy
         self._max_workers = sum(member._max_workers for member in self)  # Dask reads this.
         self._turns = itertools.count()
         self._termination = Termination.of(*self._loops())
+        self._run_on = self._members[0]._run_on
         arrive = _on_last_of(size, self._termination._terminate)
         for member in self:
+            member._loop.exit.warns_for = []
             member.termination_future.add_done_callback(arrive)
+        self._members[0]._loop.exit.warns_for = list(self._termination.loops)
 
     def next(self) -> ScheduledExecutor:
         """The member whose turn it is."""
@@ -87,11 +91,14 @@ class ScheduledExecutorGroup(Submitting, Executing, Scheduling, HasLoops, Uncopy
         return self._members[0].new_promise()
 
     @property
-    def _job_owner(self) -> Owner:
-        return self.next()._job_owner  # type: ignore[no-any-return]
+    def _job_config(self) -> JobConfig:
+        return self.next()._job_config
 
     def _loops(self) -> list[EventLoop]:
         return [member._event_loop for member in self]
+
+    def _first_loop(self) -> EventLoop:
+        return self._members[0]._loop
 
     def start(self) -> None:
         """Start every member's thread now."""
@@ -100,6 +107,7 @@ class ScheduledExecutorGroup(Submitting, Executing, Scheduling, HasLoops, Uncopy
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Shut every member down. On any member's thread it does not wait."""
+        wait = checked_flag(wait, "wait")
         for member in self:
             member.shutdown(wait=False, cancel_futures=cancel_futures)
         if wait and not self._termination._needs_this_thread():
@@ -115,8 +123,8 @@ class ScheduledExecutorGroup(Submitting, Executing, Scheduling, HasLoops, Uncopy
         return self._termination
 
     def __exit__(self, exc_type: object, *_: object) -> None:
-        for loop in self._loops() if exc_type is None else ():
-            warn_never_ran(loop, "leaving the `with` block")
+        for member in self if exc_type is None else ():
+            member._warn_never_ran()
         self.shutdown(cancel_futures=exc_type is not None)
 
     @property
@@ -125,15 +133,19 @@ class ScheduledExecutorGroup(Submitting, Executing, Scheduling, HasLoops, Uncopy
         return self._termination
 
     def is_shutting_down(self) -> bool:
+        """Whether any kind of shutdown has been asked of every member."""
         return all(member.is_shutting_down() for member in self)
 
     def is_shutdown(self) -> bool:
+        """Whether every member refuses new work."""
         return all(member.is_shutdown() for member in self)
 
     def is_terminated(self) -> bool:
+        """Whether every member has terminated."""
         return self._termination.done()
 
     def await_termination(self, timeout: Duration | None = None) -> bool:
+        """Wait for termination. Returns False if time ran out."""
         return self._termination._done_within(timeout)
 
     def add_shutdown_hook(self, fn: Callable[[], object]) -> None:
@@ -162,5 +174,6 @@ class ScheduledExecutorGroup(Submitting, Executing, Scheduling, HasLoops, Uncopy
             member.add_observer(fn)
 
     def remove_observer(self, fn: Observer) -> None:
+        """Undo one `add_observer(fn)`."""
         for member in self:
             member.remove_observer(fn)

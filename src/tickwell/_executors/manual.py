@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 from tickwell._executors.base import BaseExecutor
-from tickwell._futures.future import Future
+from tickwell._futures.state import FutureState
+from tickwell._futures.waiting import block
+from tickwell._jobs.run import Observer
 from tickwell._loop.base_loop import WALL_CHECK_NS
 from tickwell._loop.driver import Driver, LoopOptions
 from tickwell._loop.event_loop import EventLoop
-from tickwell._loop.reporter import Observer
-from tickwell._loop.shutdown import Termination
+from tickwell._loop.termination import Termination
 from tickwell._util.cell import Cell
-from tickwell._util.checks import not_callable
+from tickwell._util.checks import checked_flag, not_callable
 from tickwell._util.clock import later, system_now
 from tickwell._util.durations import Clock, Duration
 from tickwell._util.errors import call_each
@@ -30,16 +31,16 @@ class _ThreadLife:
     """Only a thread's locals refer to it, so it goes when the thread ends."""
 
     def __init__(self, loop: EventLoop) -> None:
-        self._handler = weakref.ref(loop.exit)  # A compiled loop takes no weak reference.
+        self._loop = weakref.ref(loop)
         self._thread = threading.get_ident()
 
-    def __del__(self) -> None:
-        handler: Any = self._handler()
-        if handler is not None:
-            handler.loop.driver.vacate(handler.loop, self._thread)
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        loop = None if is_finalizing() else self._loop()
+        if loop is not None and isinstance(loop.driver, ManualDriver):
+            loop.driver.vacate(loop, self._thread)
 
 
-class ManualDriver(Driver):
+class ManualDriver(Driver[EventLoop]):
     """The loop thread is the first to ask, until it ends."""
 
     def __init__(self, wakeup: Callable[[], object] | None) -> None:
@@ -82,12 +83,12 @@ class ManualDriver(Driver):
         loop.shutdown.request_without_timers()
         loop.drain()
 
-    def wait(self, loop: Any, future: Future[Any], timeout_ns: int) -> bool:
+    def wait(self, loop: EventLoop, future: FutureState, timeout_ns: int) -> bool:
         """The loop thread may end while we wait for termination, and leave the rest to us."""
         if not isinstance(future, Termination):
-            return future._block(timeout_ns)
+            return block(future, timeout_ns)
         deadline = later(system_now(), timeout_ns)
-        while not future._block(min(timeout_ns, _LOOK_AGAIN_NS)):
+        while not block(future, min(timeout_ns, _LOOK_AGAIN_NS)):
             ended = self._was_driven and not self._owner_thread.get()
             if ended and loop.state() >= SHUTDOWN and self.take(loop):
                 self.wind_down(loop, cancel_futures=False)
@@ -130,13 +131,13 @@ class ManualExecutor(BaseExecutor):
 
     def run_due(self) -> int:
         """Run the ready tasks, then the due timers. Returns how many jobs ran."""
-        loop: EventLoop = self._job_owner.loop
+        loop = self._loop
         self._driver.require(loop, "run_due")
         return loop.run_once(False)
 
     def timeout(self) -> float | None:
         """Seconds until there is work, or None if there is none: an argument for `select`."""
-        loop: EventLoop = self._job_owner.loop
+        loop = self._loop
         self._driver.require(loop, "timeout")
         if loop.passing:
             return 0.0  # The pass is not over, and the host will ask again.
@@ -148,7 +149,7 @@ class ManualExecutor(BaseExecutor):
 
         Elsewhere it acts as on `ScheduledExecutor`, and terminates in a later `run_due()`.
         """
-        loop = self._event_loop
+        loop, cancel_futures = self._loop, checked_flag(cancel_futures, "cancel_futures")
         if self._driver.take(loop) and not loop.is_changing():
             self._driver.wind_down(loop, cancel_futures)
         else:

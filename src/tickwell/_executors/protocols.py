@@ -14,14 +14,13 @@ from typing import (
     runtime_checkable,
 )
 
-from tickwell._executors.job_options import Claims
+from tickwell._executors.repeating import Claims, Missed
 from tickwell._futures.future import Future
 from tickwell._futures.promise import Promise
-from tickwell._jobs.cadence import Missed
 from tickwell._jobs.periodic_future import PeriodicFuture
 from tickwell._jobs.retry import Retry
 from tickwell._jobs.timer import ScheduledFuture
-from tickwell._placement.external import RunOn
+from tickwell._placement.run_on import RunOn
 from tickwell._util.durations import Clock, Duration
 
 P = ParamSpec("P")
@@ -33,19 +32,15 @@ class JobOptions(TypedDict, total=False):
     name: str | None
     run_on: RunOn
     context: Context | None
+    timeout: Duration | None
+    retry: Retry | None
 
 
 class RepeatOptions(JobOptions, total=False):
     times: int | None
     stop_on_error: bool
     survive_fork: bool
-
-
-class OurJobOptions(JobOptions, total=False):
-    """Our own classes have these too. A user's own Scheduler need not."""
-
-    timeout: Duration | None
-    retry: Retry | None
+    final_run: bool
 
 
 @runtime_checkable
@@ -118,8 +113,13 @@ class Scheduler(Protocol):
         /,
         *args: Unpack[Ts],
         tz: str | tzinfo,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        jitter: Duration = 0,
         claims: Claims | None = None,
-        catch_up: Duration = 0,
+        catch_up: Duration | None = None,
+        lease: Duration | None = None,
+        reruns: int = 3,
         **job: Unpack[RepeatOptions],
     ) -> PeriodicFuture: ...
 

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tickwell._executors.threaded import ScheduledExecutor
 from tickwell._futures.future import Future
-from tickwell._loop.driver import AFTER_ITS_USERS, LAST
+from tickwell._jobs.config import Placement
+from tickwell._placement.idle import IdlePolicy
 from tickwell._util.clock import system_now
 from tickwell._util.durations import SECOND, Duration
+from tickwell._util.process import AFTER_ITS_USERS, LAST
 
-_BLOCKING_LIMIT = 64
+if TYPE_CHECKING:
+    from tickwell._placement.workers import WorkerPool
+
+_SHARE = 64  # The threads of `blocking()` for one scope, or for all the jobs outside scopes.
+_MOST_THREADS = 1024
 _IDLE_TIMEOUT_S = 10
 
 process_wide: dict[str, ProcessWideExecutor] = {}
-stand_in: dict[str, Any] = {}  # Inside `virtual_time`, it has the key "shared".
+stand_in: dict[str, Any] = {}  # Inside `virtual_time`: "block", and "shared" unless it has `only`.
 
 
 class ProcessWideExecutor(ScheduledExecutor):
@@ -38,10 +44,21 @@ class ProcessWideExecutor(ScheduledExecutor):
     def __exit__(self, *_: object) -> None:
         pass
 
+    def _new_workers(self, name: str, limit: int, idle: IdlePolicy) -> tuple[WorkerPool, Placement]:
+        from tickwell._placement.backlog import BacklogWatch
+        from tickwell._placement.workers import WorkerPool, WorkQueue
+
+        pool = WorkerPool(name, _MOST_THREADS, idle, BacklogWatch())
+        return pool, WorkQueue(pool, limit, spare=WorkQueue(pool, limit))
+
+    def _own_workers(self) -> Placement | None:
+        return self._job_config.placement
+
     def _may_end_threads(self) -> bool:
-        loop = self._event_loop
-        needed = loop.pending() or self._driver.idle.is_pinned(loop)
-        return not (needed or self.termination_future._needs_this_thread())
+        driver = self._driver
+        needed = driver.idle.pinned or self._loop.pending()
+        busy = needed or (driver.workers is not None and driver.workers.is_busy())
+        return not (busy or self.termination_future._needs_this_thread())
 
 
 def shared() -> ScheduledExecutor:
@@ -51,8 +68,8 @@ def shared() -> ScheduledExecutor:
 
 
 def blocking() -> ScheduledExecutor:
-    """The process-wide worker pool, for `run_on`. It grows on demand, to 64 threads."""
-    return process_wide.get("blocking") or _make("blocking", LAST, _BLOCKING_LIMIT)
+    """The process-wide worker pool, for `run_on`. Each scope may use 64 of its threads."""
+    return process_wide.get("blocking") or _make("blocking", LAST, _SHARE)
 
 
 def _make(key: str, exit_wave: int, workers: int = 0) -> ScheduledExecutor:

@@ -13,33 +13,35 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tickwell._futures.run import running_on
+from tickwell._jobs.run import running_on
 from tickwell._loop.base_loop import WALL_CHECK_NS
 from tickwell._loop.driver import Driver
 from tickwell._loop.event_loop import EventLoop
 from tickwell._placement.idle import IdlePolicy
 from tickwell._util import native
-from tickwell._util.clock import system_now
+from tickwell._util.clock import later, system_now
 from tickwell._util.errors import log
+from tickwell._util.sleep import LoopWakeup
 from tickwell._util.states import NEVER, OPEN, SHUTTING_DOWN
-from tickwell._util.threads import START_PATIENCE_S, Wakeup, start_thread, threads_are_green
+from tickwell._util.threads import START_PATIENCE_S, start_thread, threads_are_green
 
 if TYPE_CHECKING:
-    from tickwell._placement.workers import Workers
+    from tickwell._placement.workers import WorkerPool
 
 _PASS_NS = 3000  # This is too little time for another empty pass.
 _LOOK_AGAIN_NS = 10_000_000
 
 
-class ThreadDriver(Driver):
+class ThreadDriver(Driver[EventLoop]):
     owns_thread = True
 
     def __init__(
         self,
         name: str,
-        workers: Workers | None,
+        workers: WorkerPool | None,
         idle: IdlePolicy,
         spin_ns: int,
         slack_ns: int,
@@ -47,7 +49,7 @@ class ThreadDriver(Driver):
     ) -> None:
         self.idle = idle
         self._name = name
-        self._workers = workers
+        self.workers = workers
         self._spin_ns = spin_ns
         self._slack_ns = slack_ns
         self._watchdog_ns = watchdog_ns
@@ -55,7 +57,7 @@ class ThreadDriver(Driver):
 
     def _reset(self) -> None:
         self._green = threads_are_green()
-        self._wakeup = Wakeup()
+        self._wakeup = LoopWakeup()
         self._starting = threading.RLock()
         self._role = threading.Lock()
         self._threads: list[weakref.ref[threading.Thread]] = []  # `threading` holds the live ones.
@@ -67,6 +69,29 @@ class ThreadDriver(Driver):
         loop.bind_thread(0)
         loop.started = False
         inherited.set()  # A green thread outlives a fork, and must see that it is not the loop.
+        if self.workers is not None:
+            self.workers.after_fork()
+
+    def resume_after_fork(self, loop: EventLoop) -> None:
+        """A server's worker may have gevent patch next, which would strand a real thread."""
+        if "gevent.monkey" in sys.modules and not threads_are_green():
+            import_module("gevent.events").subscribers.append(partial(self._on_gevent, loop))
+        self.wake(loop)
+
+    def _on_gevent(self, loop: EventLoop, event: object) -> None:
+        if type(event).__name__ == "GeventWillPatchAllEvent" and not self._green:
+            threads, wakeup = [ref() for ref in self._threads], self._wakeup
+            self._reset()
+            wakeup.set()
+            for thread in filter(None, threads):
+                thread.join(START_PATIENCE_S)
+            loop.started = False
+        elif type(event).__name__ == "GeventDidPatchAllEvent" and not loop.started:
+            self.wake(loop)
+
+    def after_termination(self) -> None:
+        if self.workers is not None:
+            self.workers.stop()
 
     def start(self, loop: EventLoop) -> None:
         """If this raises, call it again."""
@@ -75,8 +100,8 @@ class ThreadDriver(Driver):
         try:  # The lock is taken inside it, or Ctrl-C could leave it held.
             self._starting.acquire(timeout=START_PATIENCE_S)
             if not loop.started:
-                if self._workers is not None:
-                    self._workers.ensure_first(loop)
+                if self.workers is not None:
+                    self.workers.ensure_first()
                 self._threads[:] = [ref for ref in self._threads if ref()]
                 self._start_thread(self._name, partial(self._run, loop))
                 loop.started = True
@@ -91,8 +116,8 @@ class ThreadDriver(Driver):
         """Start the loop and one worker, for good."""
         self.idle.pinned = True
         self.start(loop)
-        if self._workers is not None:
-            self._workers.ensure_first(loop)
+        if self.workers is not None:
+            self.workers.ensure_first()
 
     def wake(self, loop: EventLoop) -> None:
         sleep = loop.sleeps
@@ -105,7 +130,7 @@ class ThreadDriver(Driver):
     def _wake_unstarted(self, loop: EventLoop) -> None:
         """Listeners and shutdown are never refused, and so have not been through `start`."""
         shutdown = loop.shutdown
-        unused = not (loop.pending() or shutdown.has_hooks()) and shutdown.is_idle()
+        unused = not (loop.pending() or shutdown.has_hooks()) and loop.is_idle()
         if unused and shutdown.is_shutdown() and self._role.acquire(blocking=False):
             self._serve(loop)  # It needs no thread in order to end.
             return
@@ -120,21 +145,19 @@ class ThreadDriver(Driver):
                 log.exception("%s cannot start its thread", self._name)
 
     def threads(self) -> list[threading.Thread]:
-        workers = [] if self._workers is None else self._workers.threads()
+        workers = [] if self.workers is None else self.workers.threads()
         own = filter(None, [ref() for ref in list(self._threads)])
         return [thread for thread in [*own, *workers] if thread is not threading.current_thread()]
 
     def wake_threads(self) -> None:
         """Have each look again at how long it may stay idle."""
         self._wakeup.set()
-        if self._workers is not None:
-            self._workers.wake_all()
+        if self.workers is not None:
+            self.workers.wake_all()
 
     def _run(self, loop: EventLoop) -> None:
         if not self._role.acquire(blocking=False):
             return
-        if not threads_are_green():
-            _sharpen_timers()
         watchdog = None
         if self._watchdog_ns is not None:
             from tickwell._placement.watchdog import Watchdog
@@ -166,10 +189,10 @@ class ThreadDriver(Driver):
         else:
             running_on[thread] = outer
 
-    def _make_passes(self, loop: EventLoop, wakeup: Wakeup) -> bool:
+    def _make_passes(self, loop: EventLoop, wakeup: LoopWakeup) -> bool:
         """Returns True once the loop has been idle for long enough."""
         green, spin_ns, slack_ns = threads_are_green(), self._spin_ns, self._slack_ns
-        ends_when_idle = self.idle.timeout_ns(loop, False) != NEVER
+        ends_when_idle = self.idle.timeout_ns(False) != NEVER
         while True:
             loop.run_once(True)
             if wakeup is not self._wakeup:
@@ -185,7 +208,7 @@ class ThreadDriver(Driver):
                 if not wakeup.wait(timeout_ns) and timeout_ns != NEVER:
                     return True
             elif sleep_ns > spin_ns:
-                wakeup.wait(sleep_ns - spin_ns if spin_ns else sleep_ns + slack_ns)
+                wakeup.sleep(sleep_ns - spin_ns if spin_ns else later(sleep_ns, slack_ns))
             else:
                 self._spin(loop, system_now() + sleep_ns)
             if wakeup is not self._wakeup:
@@ -201,13 +224,13 @@ class ThreadDriver(Driver):
             pass
 
     def _idle_timeout(self, loop: EventLoop) -> int:
-        timeout_ns = self.idle.timeout_ns(loop, True) if loop.state() == OPEN else NEVER
+        timeout_ns = self.idle.timeout_ns(True) if loop.state() == OPEN else NEVER
         loop.wake_when_idle = timeout_ns != NEVER
         native.fence()
         if timeout_ns == NEVER or loop.pending():
             return NEVER
         loop.wake_when_idle = False
-        return timeout_ns if loop.shutdown.is_idle() else max(timeout_ns, _LOOK_AGAIN_NS)
+        return timeout_ns if loop.is_idle() else max(timeout_ns, _LOOK_AGAIN_NS)
 
     def _retire(self, loop: EventLoop) -> bool:
         loop.reporter.flush()
@@ -221,8 +244,8 @@ class ThreadDriver(Driver):
             loop.sleeps += 1  # A wake-up that came too late must not spare the next caller its own.
             native.fence()
             # In this order: work that ends off the loop queues its report, and then leaves.
-            unused = not loop.pending() and loop.shutdown.is_idle() and not loop.has_ready()
-            if unused and loop.state() == OPEN and not self.idle.is_pinned(loop):
+            unused = not loop.pending() and loop.is_idle() and not loop.has_ready()
+            if unused and loop.state() == OPEN and not self.idle.pinned:
                 return True
             if not self._role.acquire(blocking=False):  # A finalizer has started another.
                 return True
@@ -231,12 +254,3 @@ class ThreadDriver(Driver):
             return False
         finally:
             self._starting.release()
-
-
-def _sharpen_timers() -> None:
-    """Linux lets a thread oversleep by 50 µs, unless it asks otherwise."""
-    if sys.platform == "linux":
-        with suppress(Exception):
-            path = f"/proc/{threading.get_native_id()}/timerslack_ns"
-            with open(path, "wb", buffering=0) as slack:
-                slack.write(b"1")

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tickwell._executors.base import BaseExecutor
+from tickwell._executors.job_options import placement_on
 from tickwell._executors.thread_driver import ThreadDriver
-from tickwell._jobs.placement import Placement
-from tickwell._loop.driver import FIRST, LoopOptions
+from tickwell._jobs.config import Placement
+from tickwell._jobs.run import Observer
+from tickwell._loop.driver import LoopOptions
 from tickwell._loop.event_loop import EventLoop
-from tickwell._loop.reporter import Observer
 from tickwell._loop.shutdown import REFUSAL
-from tickwell._placement.external import External, RunOn, check_run_on
 from tickwell._placement.idle import IdlePolicy
+from tickwell._placement.run_on import RunOn, check_run_on
 from tickwell._util import process
 from tickwell._util.checks import checked_name, whole_number
 from tickwell._util.durations import Duration, nonnegative_ns, positive_ns
@@ -20,7 +24,10 @@ from tickwell._util.errors import ShutdownError, quote
 from tickwell._util.public import public
 from tickwell._util.states import NEVER
 
-MOST_THREADS = 2**22  # Linux has no more thread ids than this.
+if TYPE_CHECKING:
+    from tickwell._placement.workers import WorkerPool
+
+_MOST_THREADS = 2**22  # Linux has no more thread ids than this.
 
 _numbers = itertools.count()
 
@@ -31,7 +38,9 @@ class _OrphansOnDrop:
     def __init__(self, loop: EventLoop) -> None:
         self._loop = loop
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # Exit has dealt with it, and our modules may be gone.
+            return
         loop = self._loop
         loop.shutdown.orphan()  # First: a thread that is retiring either sees this or has gone.
         if not loop.started and loop.shutdown.has_hooks():
@@ -56,7 +65,7 @@ class ScheduledExecutor(BaseExecutor):
         slow_job: Warn of a job that holds the loop for longer than this.
     """
 
-    _exit_wave = FIRST  # Only the two process-wide executors have another.
+    _exit_wave = process.FIRST  # Only the two process-wide executors have another.
 
     def __init__(
         self,
@@ -75,7 +84,7 @@ class ScheduledExecutor(BaseExecutor):
     ) -> None:
         name = f"tickwell-{next(_numbers)}" if name is None else checked_name(name)
         workers = whole_number(workers, "workers", least=0)
-        if workers > MOST_THREADS:
+        if workers > _MOST_THREADS:
             raise ValueError(
                 f"workers={quote(workers)} is more threads than a process can have: give the "
                 "number of jobs that may block at once, such as 32"
@@ -94,24 +103,27 @@ class ScheduledExecutor(BaseExecutor):
         idle_ns = NEVER if idle_timeout is None else nonnegative_ns(idle_timeout, "idle_timeout")
         exit_ns, process_wide = (
             nonnegative_ns(exit_timeout, "exit_timeout"),
-            self._exit_wave != FIRST,
+            self._exit_wave != process.FIRST,
         )
         options = LoopOptions(
             error_handler, max_pending, slow_job, exit_ns, self._exit_wave, quiet=process_wide
         )
 
-        idle = IdlePolicy(idle_ns, process_wide)
-        pool = None
-        if workers:
-            from tickwell._placement.workers import Workers
-
-            pool = Workers(name, workers, idle, warn_when_full=process_wide)
-        placement: Placement | None = pool if target is None else External(target)
-        self._name = name
+        idle = IdlePolicy(idle_ns)
+        pool, placement = self._new_workers(name, workers, idle) if workers else (None, None)
+        if target is not None:
+            placement = placement_on(target)
+        self._name, self._run_on = name, target
         self._max_workers = workers or 1  # Dask reads this.
         self._driver = ThreadDriver(name, pool, idle, spin_ns, slack_ns, watchdog_ns)
         super().__init__(None, self._driver, placement, options)
         self._on_drop = _OrphansOnDrop(self._event_loop)
+
+    def _new_workers(self, name: str, limit: int, idle: IdlePolicy) -> tuple[WorkerPool, Placement]:
+        from tickwell._placement.workers import WorkerPool, WorkQueue
+
+        pool = WorkerPool(name, limit, idle, None)
+        return pool, WorkQueue(pool, limit)
 
     def start(self) -> None:
         """Start the thread now, rather than on first use, and keep it whatever `idle_timeout`."""
@@ -125,6 +137,6 @@ class ScheduledExecutor(BaseExecutor):
             thread.join()
 
     def __repr__(self) -> str:
-        if "_job_owner" not in vars(self):
+        if "_job_config" not in vars(self):
             return object.__repr__(self)
         return f"<{type(self).__name__} {quote(self._name)}, {self.stats().pending} pending>"

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from random import Random
-from typing import Any
 
 from tickwell._executors.manual import ManualDriver
-from tickwell._futures.future import Future
-from tickwell._futures.run import Run
+from tickwell._futures.state import FutureState
+from tickwell._jobs.run import Run
 from tickwell._loop.event_loop import EventLoop
 from tickwell._util.clock import later
+from tickwell._util.durations import YEAR
 from tickwell._util.errors import DeadlockError
 from tickwell._util.states import NEVER
 
-_YEAR_NS = 366 * 86_400 * 10**9
 _MOST_PASSES = 100_000
 
 
@@ -39,11 +38,11 @@ class VirtualDriver(ManualDriver):
         self._advancing = False
         self._failures: list[Run] = []
 
-    def wait(self, loop: Any, future: Future[Any], timeout_ns: int) -> bool:
+    def wait(self, loop: EventLoop, future: FutureState, timeout_ns: int) -> bool:
         if self._advancing or loop.passing or not self.take(loop):
             return super().wait(loop, future, timeout_ns)
         clock = self._clock
-        target = min(later(clock.now, _YEAR_NS if timeout_ns == NEVER else timeout_ns), NEVER - 1)
+        target = min(later(clock.now, YEAR if timeout_ns == NEVER else timeout_ns), NEVER - 1)
         self.run_until(loop, target, future)
         if future.done():
             return True
@@ -54,7 +53,7 @@ class VirtualDriver(ManualDriver):
             raise DeadlockError(f"{future!r} is not done after a virtual year: give a timeout")
         return False
 
-    def run_until(self, loop: EventLoop, target: int, awaited: Future[Any] | None = None) -> None:
+    def run_until(self, loop: EventLoop, target: int, awaited: FutureState | None = None) -> None:
         self.require(loop, "advance")
         if self._advancing or loop.passing:
             raise RuntimeError("advance() cannot be called from a job: use stall() to take time")
@@ -93,13 +92,14 @@ class VirtualDriver(ManualDriver):
         if not self._advancing:
             self._log_failures()
 
-    def _raise_failure(self, awaited: Future[Any] | None) -> None:
+    def _raise_failure(self, awaited: FutureState | None) -> None:
         if awaited is not None:  # Its own error reaches the caller through the future.
             self._failures = [run for run in self._failures if run.error is not awaited._error()]
-        if self._failures:
-            raise self._failures.pop(0).error  # type: ignore[misc]
+        if self._failures and (error := self._failures.pop(0).error) is not None:
+            raise error
 
     def _log_failures(self) -> None:
         while self._failures:
-            run: Any = self._failures.pop(0)
-            run.future._owner.loop.reporter.log_failure(run)
+            run = self._failures.pop(0)
+            if isinstance(loop := run.future._event_loop(), EventLoop):
+                loop.reporter.log_failure(run)

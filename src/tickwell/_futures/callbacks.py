@@ -1,6 +1,6 @@
 """Those who want to know when a future ends.
 
-A callback's word is its kind, until somebody swaps it for USED and so alone may call it. Most
+A callback's state is its kind, until somebody swaps it for USED and so alone may call it. Most
 futures have one callback at most, so the future holds the first, and the first holds the rest.
 """
 

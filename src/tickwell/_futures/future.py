@@ -5,10 +5,9 @@ from collections.abc import Generator
 from concurrent.futures import InvalidStateError
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from tickwell._futures.run import current_run
 from tickwell._futures.state import FutureState
 from tickwell._futures.stdlib import Standard
-from tickwell._futures.waiting import block, suspend
+from tickwell._futures.waiting import suspend
 from tickwell._util.durations import Duration
 from tickwell._util.public import public, refuse_copy
 
@@ -28,10 +27,12 @@ class Future(FutureState, Standard, concurrent.futures.Future[T]):
     if TYPE_CHECKING:
 
         def result(self, timeout: Duration | None = None) -> T: ...
+        def __await__(self) -> Generator[Any, None, T]: ...
 
     else:
         __init__ = _refuse_construction
         __reduce_ex__ = refuse_copy
+        __await__ = suspend
 
         def __init_subclass__(cls) -> None:
             if not cls.__module__.startswith("tickwell."):  # Its instances would have no loop.
@@ -46,9 +47,6 @@ class Future(FutureState, Standard, concurrent.futures.Future[T]):
     def set_running_or_notify_cancel(self) -> bool:
         raise InvalidStateError(_NOT_YOURS)
 
-    def __await__(self) -> Generator[Any, None, T]:
-        return suspend(self)
-
     def __repr__(self) -> str:
         return f"<{self._label()}>"
 
@@ -62,9 +60,3 @@ class Future(FutureState, Standard, concurrent.futures.Future[T]):
             return "cancelled"
         error = self._error()
         return "finished" if error is None else f"failed with {type(error).__name__}"
-
-    def _needs_this_thread(self) -> bool:
-        run = current_run()
-        return self._owner.loop.in_loop() or (run is not None and run.future is self._job())
-
-    _block = block

@@ -1,13 +1,12 @@
-"""A future that its holder completes. Word and outcome change in one step."""
+"""A future that its holder completes. State and outcome change in one step."""
 
 from __future__ import annotations
 
 from concurrent.futures import InvalidStateError
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from tickwell._futures.future import Future
-from tickwell._futures.owner import Owner
-from tickwell._futures.state import FutureState
+from tickwell._futures.state import FutureLoop, FutureState
 from tickwell._util import native
 from tickwell._util.errors import quote
 from tickwell._util.public import public
@@ -18,7 +17,10 @@ K = TypeVar("K", bound="PromiseState")
 
 
 class PromiseState(FutureState):
-    __slots__ = ()
+    __slots__ = ("_loop",)
+
+    if TYPE_CHECKING:
+        _loop: FutureLoop
 
     def try_set_result(self, result: Any) -> bool:
         """Succeed, unless the promise is done. Returns whether this call completed it."""
@@ -37,7 +39,7 @@ class PromiseState(FutureState):
             raise InvalidStateError(f"{self!r} is done: if it may be, use try_set_result()")
 
     def set_exception(self, exception: BaseException | None) -> None:
-        if not self.try_set_exception(exception):  # type: ignore[arg-type]
+        if not self.try_set_exception(cast(BaseException, exception)):
             raise InvalidStateError(f"{self!r} is done: if it may be, use try_set_exception()")
 
     def set_uncancellable(self) -> bool:
@@ -51,6 +53,9 @@ class PromiseState(FutureState):
     def cancel(self) -> bool:
         """Cancel the promise. Returns whether it is now cancelled."""
         return self._complete(CANCELLED, None) or native.load(self) == CANCELLED
+
+    def _event_loop(self) -> FutureLoop:
+        return self._loop
 
     def _complete(self, state: int, value: Any) -> bool:
         try:
@@ -79,8 +84,8 @@ class Promise(PromiseState, Future[T]):
 native.recycle(Promise)
 
 
-def new_promise(cls: type[K], owner: Owner) -> K:
+def new_promise(cls: type[K], loop: FutureLoop) -> K:
     promise = cls.__new__(cls)
     native.init(promise, ASAP)
-    promise._owner = owner
+    promise._loop = loop
     return promise

@@ -3,22 +3,22 @@ from libc.stdint cimport int64_t
 
 from tickwell._futures cimport callbacks
 from tickwell._futures.callbacks cimport Callback, MoreCallbacks
-from tickwell._futures.owner cimport Owner
 from tickwell._util cimport clock, native
 from tickwell._util.atomic cimport Atomic
 
-cdef int64_t CALLBACK, FAILED, NEVER, RUNNING, SUCCEEDED, USED, WAITER
+cdef int64_t CALLBACK, FAILED, NEVER, RUNNING, SUCCEEDED, USED, WAITER, WITHDRAWN
 cdef object CoroutineType
 
-cdef class FutureState(Atomic):
-    cdef readonly Owner _owner
+cdef class FutureLoop(Atomic):
+    cpdef void post(self, message) except *
 
-    @cython.locals(word=int64_t)
+cdef class FutureState(Atomic):
+    @cython.locals(state=int64_t)
     cdef _await_error(self, timeout)
     @cython.locals(ns=int64_t)
     cdef bint _wait(self, timeout) except -1
-    @cython.locals(word=int64_t)
-    cdef bint _seize(self, int64_t state) noexcept
+    @cython.locals(state=int64_t)
+    cdef bint _seize(self, int64_t new) noexcept
     cdef Callback _when_done(self, fn)
     cdef Callback _add(self, int64_t kind, fn)
     cdef _remove(self, Callback callback)

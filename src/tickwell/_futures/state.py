@@ -1,10 +1,10 @@
-"""The heart of every future: one atomic word, an outcome, and callbacks.
+"""The heart of every future: one atomic state, an outcome, and callbacks.
 
     waiting --swap--> RUNNING --complete--> SUCCEEDED, FAILED or cancelled
        `-----swap--> cancelled
 
-Whoever ends the word tells the callbacks. It writes the word and then reads them, and an adder
-writes its callback and then reads the word, so at least one sees the other. There is no lock.
+Whoever ends the state tells the callbacks. It writes the state and then reads them, and an adder
+writes its callback and then reads the state, so at least one sees the other. There is no lock.
 """
 
 from __future__ import annotations
@@ -12,37 +12,61 @@ from __future__ import annotations
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from tickwell._futures import callbacks
 from tickwell._futures.callbacks import Callback, MoreCallbacks
-from tickwell._futures.owner import Owner
 from tickwell._futures.stdlib import safe_for_asyncio
 from tickwell._util import clock, native
 from tickwell._util.atomic import Atomic
 from tickwell._util.checks import not_callable
 from tickwell._util.durations import Duration
 from tickwell._util.errors import log_callback_error, refuse_coroutine
-from tickwell._util.states import CALLBACK, FAILED, NEVER, RUNNING, SUCCEEDED, USED, WAITER
+from tickwell._util.states import (
+    CALLBACK,
+    FAILED,
+    NEVER,
+    RUNNING,
+    SUCCEEDED,
+    USED,
+    WAITER,
+    WITHDRAWN,
+)
+
+
+class FutureLoop(Atomic):
+    """The little that a future needs of its loop."""
+
+    def post(self, message: Callable[[], object]) -> None:
+        """Call `message` on the loop. It is never refused, and after Ctrl-C may be repeated."""
+        raise NotImplementedError
+
+    def wait(self, future: FutureState, timeout_ns: int) -> bool:
+        """Wait, in the loop's own idea of time. Returns whether `future` is done."""
+        raise NotImplementedError
+
+    def is_virtual(self) -> bool:
+        raise NotImplementedError
+
+    def needs_this_thread(self, future: FutureState) -> bool:
+        """Whether this thread is the loop, or is in a run of that job."""
+        raise NotImplementedError
 
 
 class FutureState(Atomic):
-    __slots__ = ("_owner",)
-
-    if TYPE_CHECKING:
-        _owner: Owner
+    __slots__ = ()
 
     def done(self) -> bool:
         """Whether the future has succeeded, failed or been cancelled."""
-        return bool(native.load(self) < RUNNING)
+        return native.load(self) < RUNNING
 
     def cancelled(self) -> bool:
         """Whether the future was cancelled."""
-        return bool(FAILED < native.load(self) < RUNNING)
+        return FAILED < native.load(self) < RUNNING
 
     def running(self) -> bool:
         """Whether the job has started and not yet finished."""
-        return bool(native.load(self) == RUNNING)
+        return native.load(self) == RUNNING
 
     def result(self, timeout: Duration | None = None) -> Any:
         """Wait for the outcome, and return or raise it."""
@@ -76,7 +100,7 @@ class FutureState(Atomic):
         self._more_callbacks().add_listener(fn)
         native.fence()
         if native.load(self) < RUNNING:
-            self._owner.loop.post(self._call_listeners)
+            self._event_loop().post(self._call_listeners)
 
     def remove_listener(self, fn: Callable[[Self], object]) -> None:
         """Undo one `add_listener(fn)`, unless it has run."""
@@ -85,22 +109,22 @@ class FutureState(Atomic):
     def _await_error(self, timeout: Duration | None) -> BaseException | None:
         if not self._wait(timeout):
             raise TimeoutError(f"{self!r} did not finish in time")
-        word = native.load(self)
-        if word > FAILED:
+        state = native.load(self)
+        if state > FAILED:
             raise CancelledError
-        return native.outcome(self) if word == FAILED else None
+        return native.outcome(self) if state == FAILED else None
 
     def _wait(self, timeout: Duration | None) -> bool:
         ns = NEVER if timeout is None else clock.to_ns(timeout, "timeout")
-        return native.load(self) < RUNNING or self._owner.loop.wait(self, ns)
+        return native.load(self) < RUNNING or self._event_loop().wait(self, ns)
 
-    def _seize(self, state: int) -> bool:
-        """Swap a waiting word for `state`, however often the deadline moves meanwhile."""
+    def _seize(self, new: int) -> bool:
+        """Swap a waiting state for `new`, however often the deadline moves meanwhile."""
         while True:
-            word = native.load(self)
-            if word <= RUNNING:
+            state = native.load(self)
+            if state <= RUNNING:
                 return False
-            if native.swap(self, word, state):
+            if native.swap(self, state, new):
                 return True
 
     def _when_done(self, fn: Any) -> Callback:
@@ -147,7 +171,7 @@ class FutureState(Atomic):
         else:
             # Listeners are queued first, so that one who wakes and then submits comes after them.
             if more is not None and more.listeners:
-                self._owner.loop.post(self._call_listeners)
+                self._event_loop().post(self._call_listeners)
             self._wake(WAITER)
             interrupt = None
             for callback in self._callbacks():
@@ -188,12 +212,18 @@ class FutureState(Atomic):
 
     # The rest is for the interpreted modules, which cannot reach the C fields and methods.
 
+    def _event_loop(self) -> FutureLoop:
+        raise NotImplementedError
+
+    def _needs_this_thread(self) -> bool:
+        return self._event_loop().needs_this_thread(self._job())
+
     def _job(self) -> Any:
         """The future that users know this one's job by."""
         return self
 
     def _load(self) -> int:
-        return native.load(self)  # type: ignore[no-any-return]
+        return native.load(self)
 
     def _swap(self, old: int, new: int) -> bool:
         return native.swap(self, old, new)
@@ -213,6 +243,12 @@ class FutureState(Atomic):
 
     def _views(self) -> dict[int, tuple[str, ...]]:
         return self._more_callbacks().views
+
+    def _disown(self) -> None:
+        """In a forked child: cancel it without telling anybody."""
+        self._forget_callbacks()
+        while (state := native.load(self)) >= RUNNING and not native.swap(self, state, WITHDRAWN):
+            pass
 
     def _forget_callbacks(self) -> None:
         if self._side is not None:

@@ -19,9 +19,10 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from tickwell._util.durations import now_ns
 from tickwell._util.states import CALLBACK, NEVER, WAITER
 from tickwell._util.threads import Wakeup
+
+CANNOT_CROSS = "the job raised StopIteration, which cannot cross an await"
 
 
 class View:
@@ -116,9 +117,7 @@ class LockFreeWaiter:
         self._wakeup.set()
 
     def wait(self, timeout: float | None) -> None:
-        deadline = NEVER if timeout is None else now_ns() + int(min(timeout, 1e9) * 1e9)
-        while not self._wakeup.wait(max(deadline - now_ns(), 0)) and now_ns() < deadline:
-            pass
+        self._wakeup.wait(NEVER if timeout is None else int(min(max(timeout, 0), 1e9) * 1e9))
         while self._arrivals:
             future = self._arrivals.popleft()
             if id(future) not in self._delivered:
@@ -163,7 +162,7 @@ def safe_for_asyncio(callback: Callable[[Any], object]) -> Callable[[Any], objec
 
     def relay(future: Any) -> None:
         if isinstance(future._error(), StopIteration):
-            error = RuntimeError("the job raised StopIteration, which cannot cross an await")
+            error = RuntimeError(CANNOT_CROSS)
             error.__cause__ = future._error()
             future = concurrent.futures.Future()
             future.set_exception(error)

@@ -3,19 +3,28 @@ from libc.stdint cimport int64_t
 
 from tickwell._futures.callbacks cimport Callback
 from tickwell._futures.state cimport FutureState
-from tickwell._util cimport clock, native
+from tickwell._util cimport native
 
 cdef int64_t FAILED, RUNNING, WAITER
+cdef object _modules, _GONE
 
-@cython.locals(deadline=int64_t, waiter=Callback)
+@cython.locals(waiter=Callback)
 cpdef bint block(FutureState future, int64_t timeout_ns) except -1
-cdef bint _is_done(FutureState future) noexcept
 
 @cython.final
-cdef class TaskWaker:
-    cdef readonly object woken
-    cdef object _loop, _running_loop
+cdef class Awaiter:
+    cdef FutureState _future
+    cdef Callback _waiter
+    cdef object _woken
 
-cdef Callback _watch(FutureState future, TaskWaker waker)
-cdef int _unwatch(FutureState future, Callback waiter) except -1
-cdef bint _is_cancelled(FutureState future) noexcept
+    cpdef close(self)
+
+@cython.locals(awaiter=Awaiter)
+cpdef Awaiter suspend(FutureState future)
+
+@cython.final
+cdef class _TaskWaker:
+    cdef object _woken
+
+cdef _asyncio()
+cdef bint _is_done(FutureState future) noexcept

@@ -3,36 +3,38 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from tickwell._futures.callbacks import Callback
 from tickwell._futures.state import FutureState
-from tickwell._util import clock, native
+from tickwell._futures.stdlib import CANNOT_CROSS
+from tickwell._util import native
 from tickwell._util.errors import DeadlockError
 from tickwell._util.states import FAILED, RUNNING, WAITER
 from tickwell._util.threads import Wakeup
+
+_modules = sys.modules
+_GONE: Any = None
 
 
 def block(future: FutureState, timeout_ns: int) -> bool:
     """The usual way to wait. A driver with its own idea of time has another."""
     if timeout_ns == 0:
         return _is_done(future)
-    if future._needs_this_thread() and not _is_done(future):  # type: ignore[attr-defined]
+    if future._needs_this_thread() and not _is_done(future):
         raise deadlock(future)
-    wakeup, deadline = Wakeup(), clock.later(clock.system_now(), timeout_ns)
+    wakeup = Wakeup()
     waiter = future._add(WAITER, wakeup.set)
     try:
-        while not _is_done(future) and timeout_ns > 0 and not wakeup.wait(timeout_ns):
-            timeout_ns = deadline - clock.system_now()
+        if not _is_done(future) and timeout_ns > 0:
+            wakeup.wait(timeout_ns)
     finally:
         future._remove(waiter)
     return _is_done(future)
 
 
 def deadlock(future: FutureState) -> DeadlockError:
-    if future._owner.loop.inline:
+    if future._event_loop().is_virtual():
         fix = "virtual time ignores run_on, so use add_listener(), or test on a real executor"
     else:
         fix = "use add_listener() or await, or wait from another thread"
@@ -41,63 +43,86 @@ def deadlock(future: FutureState) -> DeadlockError:
     )
 
 
-def suspend(future: Any) -> Generator[Any, None, Any]:
-    asyncio = sys.modules.get("asyncio") or import_module("asyncio")
-    try:
+def suspend(future: FutureState) -> Awaiter:
+    """What `await future` drives."""
+    awaiter: Awaiter = Awaiter.__new__(Awaiter)
+    awaiter._future = future
+    awaiter._waiter = awaiter._woken = None
+    return awaiter
+
+
+class Awaiter:
+    """It suspends a task on an asyncio future, which any thread may then have completed."""
+
+    __slots__ = ("_future", "_waiter", "_woken")
+
+    if TYPE_CHECKING:
+        _future: FutureState
+        _waiter: Callback | None
+        _woken: Any
+
+    def __iter__(self) -> Awaiter:
+        return self
+
+    def __next__(self) -> object:
+        future = self._future
+        if self._woken is None and not _is_done(future):
+            self._woken = _asyncio().get_running_loop().create_future()
+            self._waiter = future._add(WAITER, _TaskWaker(self._woken))
         if not _is_done(future):
-            waker = TaskWaker(asyncio)
-            waiter = _watch(future, waker)
-            try:
-                if not _is_done(future):
-                    yield from waker.woken
-            except asyncio.CancelledError:
-                future.cancel()
-                raise
-            finally:
-                _unwatch(future, waiter)
-        if _is_cancelled(future):
-            raise asyncio.CancelledError
-        return future.result()
-    finally:
-        future = None  # The traceback holds this frame.
+            self._woken._asyncio_future_blocking = True  # This is how a task knows to wait for it.
+            return self._woken
+        self.close()
+        if native.load(future) > FAILED:
+            raise _asyncio().CancelledError
+        try:
+            if isinstance(future._error(), StopIteration):
+                raise RuntimeError(CANNOT_CROSS) from future._error()
+            raise StopIteration(future.result())
+        finally:
+            self._future = future = _GONE  # The traceback holds this frame.
+
+    def send(self, value: object) -> object:
+        return next(self)
+
+    def throw(self, error: Any, value: Any = None, traceback: object = None) -> NoReturn:
+        self.close()
+        error = error if value is None else value
+        if isinstance(error, _asyncio().CancelledError):
+            cast(Any, self._future).cancel()
+        try:
+            raise error
+        finally:
+            error = value = None
+
+    def close(self) -> None:
+        if self._waiter is not None:
+            self._future._remove(self._waiter)
+            self._waiter = None
 
 
-class TaskWaker:
-    """Resumes the task that awaits `woken`, from any thread."""
+class _TaskWaker:
+    __slots__ = ("_woken",)
 
-    __slots__ = ("_loop", "_running_loop", "woken")
-
-    def __init__(self, asyncio: Any) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._running_loop = asyncio._get_running_loop
-        self.woken = self._loop.create_future()
+    def __init__(self, woken: Any) -> None:
+        self._woken = woken
 
     def __call__(self, _: object = None) -> None:
-        if self.woken.done():
+        woken = self._woken
+        if woken.done():
             return
-        if self._running_loop() is self._loop:
-            self.woken.set_result(None)
+        if _asyncio()._get_running_loop() is woken._loop:
+            woken.set_result(None)
             return
         try:
-            self._loop.call_soon_threadsafe(self)
+            woken._loop.call_soon_threadsafe(self)
         except RuntimeError:
             pass  # Its loop has closed.
 
 
-# A generator's variables cannot have C types, so these reach the future's C methods for it.
-
-
-def _watch(future: FutureState, waker: TaskWaker) -> Callback:
-    return future._add(WAITER, waker)
-
-
-def _unwatch(future: FutureState, waiter: Callback) -> None:
-    future._remove(waiter)
-
-
-def _is_cancelled(future: FutureState) -> bool:
-    return bool(FAILED < native.load(future) < RUNNING)
+def _asyncio() -> Any:
+    return _modules.get("asyncio") or __import__("asyncio")
 
 
 def _is_done(future: FutureState) -> bool:
-    return bool(native.load(future) < RUNNING)
+    return native.load(future) < RUNNING

@@ -4,11 +4,11 @@ import concurrent.futures
 from contextvars import Context
 from typing import Any
 
-from tickwell._executors.methods import Scheduling
 from tickwell._executors.protocols import Scheduler
+from tickwell._executors.scheduled_event_executor import Scheduling
 from tickwell._futures.promise import Promise
 from tickwell._jobs.task import name_of
-from tickwell._placement.external import RunOn, check_run_on
+from tickwell._placement.run_on import RunOn, check_run_on
 from tickwell._util.checks import checked_context, checked_name
 from tickwell._util.errors import quote
 

@@ -3,6 +3,9 @@
 Calls gather in a batch, which has one timer. A later call replaces the batch's arguments and
 moves its timer, until the batch is sealed: by its run, a flush or a cancel. That is one
 compare-and-swap, so each call lands in exactly one batch.
+
+A batch has its timer from the start, so that a close finds it. While an earlier batch is running,
+that timer is set for never.
 """
 
 from collections.abc import Callable
@@ -13,8 +16,9 @@ from typing import Any, Generic, NamedTuple, ParamSpec
 from tickwell._executors.protocols import Scheduler
 from tickwell._futures.future import Future
 from tickwell._helpers.common import check_executor, job_options, mirror
+from tickwell._jobs.task import HelperCall
 from tickwell._jobs.timer import ScheduledFuture
-from tickwell._placement.external import RunOn
+from tickwell._placement.run_on import RunOn
 from tickwell._util import process
 from tickwell._util.attributes import set_by_init
 from tickwell._util.cell import Cell
@@ -36,6 +40,7 @@ class Debouncer(Generic[P]):
     """Call it as you would `fn`, which runs with the latest arguments after `delay` of quiet.
 
     With `max_wait`, it runs at most that long after the first waiting call. Runs never overlap.
+    A waiting call runs at once when its scope closes, or its executor shuts down or exits.
     """
 
     _executor = set_by_init()
@@ -121,7 +126,7 @@ class _Waiting(NamedTuple):
     sealed: bool = False
 
 
-class _Batch:
+class _Batch(HelperCall):
     """It is its own timer's job. Sent to another process, it travels as the bare call."""
 
     def __init__(
@@ -129,7 +134,7 @@ class _Batch:
     ) -> None:
         self.forks = process.forks
         self.promise = executor.new_promise()
-        self._over = executor.new_promise()  # once neither this run nor an earlier can be running
+        self._done = executor.new_promise()  # Its own run has ended, or will never start.
         self._executor = executor
         self._job = job if job["context"] is not None else {**job, "context": Context()}
         self._latest = latest
@@ -174,15 +179,20 @@ class _Batch:
             pass
         return old
 
+    def disown(self) -> None:
+        self.promise._disown()
+
     def follow(self, previous: "_Batch | None") -> None:
+        """A refusal reaches the caller."""
         self.promise.add_done_callback(self._ended)
-        if previous is not None and previous.promise.done():
-            previous = previous._behind or previous  # dropped before its turn: it will never run
-        if previous is None or previous._over.done():
-            self._arm()  # a refusal reaches the caller
-        else:
-            self._behind = previous
-            previous._over.add_listener(self._arm_late)  # callbacks would nest, batch in batch
+        self._wait_for(previous)
+        due = self._due()
+        timer = self._timer = self._executor.schedule_at_ns(due, self, **self._job)
+        timer.add_done_callback(self._ran)
+        if self.promise.done():
+            timer.cancel()
+        elif self._due() != due:  # It changed while there was no timer to move.
+            self._move()
 
     def abandon(self, previous: "_Batch | None") -> None:
         """Take no more calls and hold up no later batch, however far `follow` got."""
@@ -191,40 +201,29 @@ class _Batch:
         if self._timer is not None:
             self._timer.add_done_callback(self._ran)
         else:
-            self.follow(previous)  # with nothing to arm
+            self._wait_for(previous)
+            self._done.try_set_result(None)
 
-    def _arm_late(self, _: object) -> None:
-        self._behind = None
-        try:
-            self._arm()
-        except Exception:
-            log.exception(
-                "a debounced call of %s was refused, and is lost", quote(self._job["name"])
-            )
+    def _wait_for(self, previous: "_Batch | None") -> None:
+        """Go behind the latest batch that may yet run. One that was dropped passes its turn on."""
+        while previous is not None and previous._done.done():
+            previous = previous._behind
+        self._behind = previous
+        if previous is not None:
+            previous._done.add_listener(self._next_in_turn)  # Callbacks would nest, batch in batch.
 
-    def _arm(self) -> None:
-        due = self._waiting.get().due
-        try:
-            if not self.promise.done():
-                self._timer = self._executor.schedule_at_ns(due, self, **self._job)
-        except BaseException as refusal:
-            self.promise.try_set_exception(refusal)
-            raise
-        finally:
-            if self._timer is None:
-                self._over.try_set_result(None)
-        if self._timer is not None:
-            self._timer.add_done_callback(self._ran)
-            if self.promise.done():
-                self._timer.cancel()
-            elif self._waiting.get().due != due:  # changed while there was no timer to move
-                self._move()
+    def _next_in_turn(self, _: object) -> None:
+        self._wait_for(self._behind)
+        self._move()
+
+    def _due(self) -> int:
+        return self._waiting.get().due if self._behind is None else NEVER
 
     def _move(self) -> None:
         while self._timer is not None:
-            due = self._waiting.get().due
-            self._timer.reschedule((due - self._executor.clock.now_ns()) / 1e9)
-            if self._waiting.get().due == due:  # or we may have undone a later move
+            due = self._due()
+            self._timer._move_to(due)
+            if self._due() == due:  # Or we may have undone a later move.
                 return
 
     def _ran(self, timer: Future[Any]) -> None:
@@ -236,16 +235,16 @@ class _Batch:
                 else:
                     timer.add_listener(self._log_dropped)  # This may be a signal handler.
             mirror(timer, self.promise)
-            self._over.try_set_result(None)
+            self._done.try_set_result(None)
         except MemoryError as error:
             wait_for_memory()
             self.promise.try_set_exception(error)
-            self._over.try_set_result(None)
+            self._done.try_set_result(None)
 
     def _log_dropped(self, _: object) -> None:
         log.warning(
-            "shutdown dropped a debounced call of %s: before it begins, call flush() and wait "
-            "for the future that it returns",
+            "a debounced call of %s was dropped, by cancel_futures=True or a close that ran out of "
+            "time: to keep it, first call flush() and wait for the future that it returns",
             quote(self._job["name"]),
         )
 

@@ -4,11 +4,8 @@ import weakref
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
-from tickwell._futures.run import Run
-from tickwell._jobs.periodic_future import PeriodicFuture
 from tickwell._util.durations import Clock
 from tickwell._util.errors import log, quote
 from tickwell._util.metrics import OVERFLOW, Recorder
@@ -115,16 +112,4 @@ class ForwardingRecorder(Recorder):
 
 
 def attach(executor: Any, recorder: Recorder) -> None:
-    executor.add_observer(partial(_record, recorder))
-
-
-def _record(recorder: Recorder, run: Run) -> None:
-    assert run.finished_ns is not None
-    recorder.record(
-        run.name,
-        isinstance(run.future, PeriodicFuture) or getattr(run, "key", None) is not None,
-        -1 if run.deadline_ns is None else min(max(run.started_ns - run.deadline_ns, 0), 2**62),
-        run.finished_ns - run.started_ns,
-        run.finished_ns,
-        run.error is None,
-    )
+    executor._loop.recorders.append(recorder)

@@ -3,12 +3,13 @@ from libc.stdint cimport int64_t
 
 from tickwell._futures.callbacks cimport Callback
 from tickwell._futures.state cimport FutureState
+from tickwell._jobs.task cimport HelperCall
 from tickwell._util cimport clock, native
 
 cdef int64_t RUNNING, SUCCEEDED
 
 @cython.final
-cdef class TimeLimit:
+cdef class TimeLimit(HelperCall):
     cdef object _source, _promise, _delay, _timer
     cdef Callback _on_source, _on_promise, _on_timer
     cdef bint _expired

@@ -5,10 +5,11 @@ from __future__ import annotations
 import concurrent.futures
 from typing import Any
 
-from tickwell._executors.scheduling import Delaying
+from tickwell._executors.scheduled_event_executor import Scheduling
 from tickwell._futures.callbacks import Callback
 from tickwell._futures.state import FutureState
 from tickwell._helpers.common import check_executor, mirror
+from tickwell._jobs.task import HelperCall
 from tickwell._util import clock, native
 from tickwell._util.errors import quote, wait_for_memory
 from tickwell._util.states import RUNNING, SUCCEEDED
@@ -16,7 +17,7 @@ from tickwell._util.states import RUNNING, SUCCEEDED
 _USAGE = "with_timeout(executor, future, delay)"
 
 
-class TimeLimit:
+class TimeLimit(HelperCall):
     """It is its timer's job, and the one callback of its source, its timer and its promise."""
 
     __slots__ = (
@@ -51,6 +52,13 @@ class TimeLimit:
         except MemoryError as error:
             wait_for_memory()
             self._promise.try_set_exception(error)
+
+    def disown(self) -> None:
+        if isinstance(self._promise, FutureState):
+            self._promise._disown()
+
+    def calls_the_user(self) -> bool:
+        return False
 
     def _follow(self, ended: Any) -> None:
         if ended is self._source:
@@ -94,11 +102,11 @@ def _when_done(future: Any, fn: Any) -> Callback | None:
 
 
 def _is_done(future: Any) -> bool:
-    return native.load(future) < RUNNING if isinstance(future, FutureState) else future.done()  # type: ignore[no-any-return]
+    return native.load(future) < RUNNING if isinstance(future, FutureState) else bool(future.done())
 
 
 def limit(executor: Any, future: Any, delay: Any) -> Any:
-    if not isinstance(executor, Delaying):
+    if not isinstance(executor, Scheduling):
         check_executor(executor, _USAGE)
     if not (isinstance(future, FutureState) or isinstance(future, concurrent.futures.Future)):  # noqa: SIM101
         raise TypeError(

@@ -6,36 +6,27 @@ The other methods may be called from any thread, and their caller may then lose 
 
 from __future__ import annotations
 
-from datetime import datetime, tzinfo
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from tickwell._cron.cron import Cron
-from tickwell._jobs.cadence import Calendar, draw
-from tickwell._util.durations import Duration, nonnegative_ns
-from tickwell._util.errors import log, quote
+from tickwell._jobs.jitter import draw
+from tickwell._util.errors import log
 from tickwell._util.states import ASAP, NEVER
 
 if TYPE_CHECKING:
     from random import Random
 
 
-class CronCalendar(Calendar):
-    def __init__(
-        self,
-        expression: str,
-        tz: str | tzinfo,
-        start: datetime | None,
-        end: datetime | None,
-        jitter: Duration,
-        catch_up_ns: int,
-        random: Random | None,
-    ) -> None:
-        self._jitter_ns = nonnegative_ns(jitter, "jitter")
-        self.cron = Cron(expression, tz, start, end)
+class CronSchedule:
+    """All instants are on the wall clock, and NEVER means that no slot is left."""
+
+    def __init__(self, cron: Cron, jitter_ns: int, random: Random | None) -> None:
+        self._jitter_ns = jitter_ns
+        self.cron = cron
         self.text = self.cron.text
-        self.slot = None
-        self.deadline = NEVER
-        self._catch_up_ns = catch_up_ns
+        self.slot: datetime | None = None  # That of the latest scheduled run to begin.
+        self.deadline = NEVER  # The one that `begin` was given for that run.
         self._random = random
         self._ran = ASAP  # The slot of the latest run, which a step back must not bring again.
         self._following = NEVER  # The slot after that one.
@@ -44,16 +35,14 @@ class CronCalendar(Calendar):
         self._warned_after = ASAP
 
     def first(self, now: int) -> int:
-        slot = None
-        if self._catch_up_ns:
-            slot = self.cron.latest_slot(max(now - self._catch_up_ns - 1, 0), now)
-        self._following = self.cron.next_slot(now) if slot is None else slot
+        self._following = self.cron.next_slot(now)
         return self._add_jitter(self._following)
 
     def resume(self, now: int, name: str) -> int:
         return self._add_jitter(self._coming(now, name))
 
     def begin(self, deadline: int, now: int) -> tuple[int, int]:
+        """A run starts. Returns when it was due, and how many slots it passes over."""
         cron = self.cron
         slot = self._slot_of(deadline) if self._jitter_ns else deadline
         due, passed, following = deadline, 0, cron.next_slot(slot)
@@ -66,6 +55,7 @@ class CronCalendar(Calendar):
         return due, passed
 
     def missed(self, now: int) -> int:
+        """How many slots will be skipped if the run in progress ends now."""
         following = self._following
         counted_from, most = self._most_missed
         if counted_from != following:
@@ -76,6 +66,7 @@ class CronCalendar(Calendar):
         return most
 
     def after(self, now: int) -> int:
+        """The next slot, past those that `missed` counts, if the run in progress ends now."""
         following = self._following
         return (now > following and self.cron.latest_slot(following, now)) or following
 
@@ -98,10 +89,10 @@ class CronCalendar(Calendar):
         if now < ran != self._warned_after and slot != NEVER:
             self._warned_after = ran
             log.warning(
-                "the wall clock has stepped back to %s, and job %s has already run for %s: "
+                "the wall clock has stepped back to %s, and %s has already run for %s: "
                 "it is silent until %s",
                 self.time_of(now).isoformat(" ", "seconds"),
-                quote(name),
+                name,
                 self.time_of(ran),
                 self.time_of(slot),
             )

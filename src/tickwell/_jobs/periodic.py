@@ -10,21 +10,21 @@
 If the swap at the release fails, a caller wrote during the run, and that write stands.
 
 Only the loop sets `_busy`, and the run that holds it owns the counts. A timer that comes due
-meanwhile is left unfiled, and the release, which clears `_busy` first, files it again. `_active`
+meanwhile is left out of the queue, and the release clears `_busy` and then queues it. `_active`
 means that a run has begun: the runner sets it and then swaps, and a canceller swaps and then
 reads it, so the call is never dropped under a run.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from tickwell._futures.owner import Owner
-from tickwell._futures.run import Run
 from tickwell._jobs import timer
+from tickwell._jobs.config import JobConfig
 from tickwell._jobs.timer import Timer
 from tickwell._util import clock, native
-from tickwell._util.errors import ClaimOutcome, SlotTaken, StopRepeating
+from tickwell._util.errors import StopRepeating
 from tickwell._util.states import (
     ASAP,
     BURST,
@@ -39,19 +39,28 @@ from tickwell._util.states import (
     SKIP,
     SUCCEEDED,
     TAKEN,
+    UNREAD,
 )
 
 if TYPE_CHECKING:
-    from tickwell._jobs.cadence import Calendar, Jitter
-    from tickwell._jobs.extra_runs import ExtraRuns
+    from tickwell._jobs.cron_schedule import CronSchedule
+    from tickwell._jobs.jitter import Jitter
 
 K = TypeVar("K", bound="PeriodicTask")
+
+
+class Extras(Protocol):
+    """A job's runs that are off its schedule."""
+
+    def update(self, job: PeriodicTask) -> None: ...
+    def idle(self) -> bool: ...
+    def forget_runs(self) -> None: ...
 
 
 class PeriodicTask(Timer):
     __slots__ = (
         *("_active", "_busy", "_uncounted", "_over", "_failed", "_stop_on_error", "_survive_fork"),
-        *("_period", "_policy", "_jitter", "_calendar", "_extras", "_alarm", "_tick", "_started"),
+        *("_period", "_policy", "_jitter", "_cron", "_extras", "_alarm", "_tick", "_started"),
         *("_times_left", "_runs", "_failures", "_skipped", "_skipped_before"),
         *("_run_deadline", "_last_error", "_last_success"),
     )
@@ -60,8 +69,8 @@ class PeriodicTask(Timer):
         _period: int
         _policy: int
         _jitter: Jitter | None
-        _calendar: Calendar | None
-        _extras: ExtraRuns | None
+        _cron: CronSchedule | None
+        _extras: Extras | None
         _alarm: Timer | None  # It warns of a run that overruns.
         _run_deadline: int  # That of the latest scheduled run.
         _tick: int  # The same without its jitter: its place on the grid.
@@ -83,7 +92,7 @@ class PeriodicTask(Timer):
 
     def cancel(self) -> bool:
         """Let a run in progress finish, and start no other. False if the job had ended."""
-        return self._cancel(CANCELLED) or bool(FAILED < native.load(self) < RUNNING)
+        return self._cancel(CANCELLED) or FAILED < native.load(self) < RUNNING
 
     def _cancel(self, state: int) -> bool:
         self._count_skipped()
@@ -93,19 +102,19 @@ class PeriodicTask(Timer):
         native.fence()
         if self._extras is not None:  # First, so that a final run is queued while we still count.
             self._extras.update(self)
-        loop, word = self._owner.loop, native.load(self)
-        if word < RUNNING:
-            loop.retire(self, word)
+        loop, state = self._config.loop, native.load(self)
+        if state < RUNNING:
+            loop.retire(self, state)
             if not self._active:
                 self._drop_call()
-            elif (run := loop.run_of.get(self)) is not None:
-                run.reconsider()
+            else:
+                self._reconsider()
             if self._is_idle():
-                if self._owner.scope is not None:
-                    self._owner.scope.discard(self)
+                if self._config.scope is not None:
+                    self._config.scope.discard(self)
                 if self._side is not None:
                     self._wake(JOINER)
-        loop.update(self, word)
+        loop.update(self, state)
 
     def _reserve(self) -> bool:
         if self._busy:
@@ -113,25 +122,30 @@ class PeriodicTask(Timer):
         self._busy = True
         return True
 
-    def _begin(self, word: int, now: int) -> bool:
-        if native.load(self) != word:
+    def _begin(self, state: int, now: int) -> bool:
+        if native.load(self) != state:
             return False
-        self._started, self._run_deadline, self._skipped_before = now, word, self._skipped
-        self._tick = word if self._jitter is None else self._jitter.tick_of(word)
+        self._started, self._run_deadline, self._skipped_before = now, state, self._skipped
+        self._tick = state if self._jitter is None else self._jitter.tick_of(state)
         self._active = True
-        if not native.swap(self, word, TAKEN):
+        if not native.swap(self, state, TAKEN):
             return False
         self._uncounted = True
-        if self._calendar is not None:
-            self._tick, passed = self._calendar.begin(word, self._owner.loop.clock.wall_ns())
+        if self._cron is not None:
+            self._tick, passed = self._cron.begin(state, self._config.loop.clock.wall_ns())
             self._skipped = self._skipped_before = self._skipped + passed
         return True
 
-    def _succeed(self, value: Any, started: int, now: int) -> None:
+    def _succeed(self, value: Any, now: int) -> None:
         if self._uncounted:  # It is not, in the child of a fork that this run made.
-            native.bump(self._owner.loop._completed)
+            native.bump(self._config.loop._completed)
             self._count(None, now, True)
             self._release(now)
+
+    def _lateness(self, started: int) -> int:
+        if self._cron is not None:
+            return Timer._lateness(self, started)
+        return max(started - self._run_deadline, 0)
 
     def _count(self, error: BaseException | None, now: int, scheduled: bool) -> None:
         self._uncounted = False
@@ -166,15 +180,15 @@ class PeriodicTask(Timer):
             self._notify()
 
     def _rearm(self, now: int) -> None:
-        if self._calendar is None:
+        if self._cron is None:
             deadline = self._next_tick(now)
             self._add_skipped(self._missed(now))
             if self._jitter is not None:  # A run before the last one would be missed.
                 deadline = self._jitter.add(deadline, self._run_deadline)
         else:
-            wall = self._owner.loop.clock.wall_ns()
-            self._add_skipped(self._calendar.missed(wall))
-            deadline = self._calendar.rearm(wall, self._name)
+            wall = self._config.loop.clock.wall_ns()
+            self._add_skipped(self._cron.missed(wall))
+            deadline = self._cron.rearm(wall, self._title())
             self._over = deadline == NEVER
         if not self._over and native.swap(self, TAKEN, deadline):
             self._deadline = deadline
@@ -212,33 +226,43 @@ class PeriodicTask(Timer):
         if native.load(self) != RUNNING:
             return False
         state = FAILED if self._failed else SUCCEEDED
-        self._owner.loop.retire(self, state)
+        self._config.loop.retire(self, state)
         if not self._uncounted:  # `resume` can end a job under a run, which may try again.
             self._drop_call()
         return native.complete(self, RUNNING, state, self._last_error if self._failed else None)
 
     # The rest is for the rarer paths and the interpreted modules, so it is looked up by name.
 
+    def _schedule_text(self) -> str:
+        if self._cron is not None:
+            return self._cron.text
+        seconds = f"{self._period / 1e9:.9f}".rstrip("0").rstrip(".")
+        if self._policy == FIXED_DELAY:
+            return f"{seconds} s after each run"
+        return f"every {seconds} s"
+
     def _missed_so_far(self) -> int:
         """The slots that the run in progress has already made certain to be skipped."""
         if native.load(self) != TAKEN or self._times_left <= self._uncounted:
             return 0
-        if self._calendar is None:
-            return self._missed(self._owner.loop.now())
-        if self._calendar.deadline != self._run_deadline:  # It has yet to hear of this run.
+        if self._cron is None:
+            return self._missed(self._config.loop.now())
+        if self._cron.deadline != self._run_deadline:  # It has yet to hear of this run.
             return 0
-        return self._calendar.missed(self._owner.loop.clock.wall_ns())
+        return self._cron.missed(self._config.loop.clock.wall_ns())
 
     def _count_skipped(self) -> None:
-        """For whoever takes the word from a run, whose release will then not count them."""
+        """For whoever takes the state from a run, whose release will then not count them."""
         try:
             if missed := self._missed_so_far():
                 self._add_skipped(missed)
         except Exception:
             pass  # A broken clock must not make `cancel` raise.
 
-    def _count_extra(self, error: BaseException | None, now: int, returned: bool) -> None:
-        self._count(error, now, False)
+    def _count_extra(
+        self, error: BaseException | None, now: int, returned: bool, scheduled: bool
+    ) -> None:
+        self._count(error, now, scheduled)
         self._end_early(returned)
 
     def _end_early(self, returned: bool) -> None:
@@ -273,24 +297,13 @@ class PeriodicTask(Timer):
         native.unlock(self)
         return error
 
-    def _finish(
-        self,
-        value: Any,
-        error: BaseException | None,
-        started: int,
-        last_try: Any = None,
-        release: bool = True,
-    ) -> None:
-        if isinstance(error, ClaimOutcome) and self._uncounted and self._calendar is not None:
-            error = self._calendar.settle(self, error)
-        if not isinstance(error, ClaimOutcome):
-            Timer._finish(self, value, error, started, last_try, release)
-        elif self._uncounted:
-            self._uncounted = False
-            if isinstance(error, SlotTaken):
-                self._skipped_before += 1
-                self._skipped += 1
-            self._release(self._owner.loop.now())
+    def _may_start(self, now: int) -> bool:
+        self._started = now
+        return not FAILED < native.load(self) < RUNNING
+
+    def _refused(self, error: Exception) -> None:
+        if native.load(self) >= ASAP:
+            self._end_now(error)
 
     def _in_run(self) -> bool:
         return self._uncounted
@@ -310,24 +323,22 @@ class PeriodicTask(Timer):
         return (self._extras is None or self._extras.idle()) and not self._active
 
     def _stop_requested(self) -> bool:
-        return bool(FAILED < native.load(self) < RUNNING) or Timer._stop_requested(self)
+        return FAILED < native.load(self) < RUNNING or Timer._stop_requested(self)
 
     def _due(self) -> int:
-        word: int = native.load(self)
-        if word >= ASAP or word == PAUSED:
-            return NEVER if word == PAUSED else word
-        if word != TAKEN:
+        state: int = native.load(self)
+        if state >= ASAP or state == PAUSED:
+            return NEVER if state == PAUSED else state
+        if state != TAKEN:
             return self._deadline
-        if self._calendar is None:
-            return self._next_tick(self._owner.loop.now())
-        return self._calendar.after(self._owner.loop.clock.wall_ns())
+        if self._cron is None:
+            return self._next_tick(self._config.loop.now())
+        return self._cron.after(self._config.loop.clock.wall_ns())
 
-    def _describe(self, started: int, finished: int | None, error: BaseException | None) -> Run:
-        job: Any = self
-        deadline, slot = self._run_deadline, None
-        if self._calendar is not None:
-            deadline, slot = self._owner.loop.from_wall(self._tick), self._calendar.slot
-        return Run(self._name, job, deadline, slot, started, finished, error)
+    def _planned(self) -> tuple[int | None, datetime | None]:
+        if self._cron is None:
+            return self._run_deadline, None
+        return self._config.loop.from_wall(self._tick), self._cron.slot
 
     def _forget_runs(self) -> None:
         """In a forked child: the runs were the parent's. None starts until the next release."""
@@ -337,16 +348,21 @@ class PeriodicTask(Timer):
         if self._extras is not None:
             self._extras.forget_runs()
 
+    def _restart_after_fork(self) -> None:
+        raise NotImplementedError
+
     def _disown(self) -> None:
         self._forget_runs()
         Timer._disown(self)
 
 
-def new_periodic(cls: type[K], owner: Owner, deadline: int, flags: int, fn: Any, args: Any) -> K:
-    job = timer.new_timer(cls, owner, deadline, flags | PERIODIC, fn, args)
+def new_periodic(
+    cls: type[K], config: JobConfig, deadline: int, flags: int, fn: Any, args: tuple[Any, ...]
+) -> K:
+    job = timer.new_timer(cls, config, deadline, flags | PERIODIC | UNREAD, fn, args)
     job._busy = job._active = job._uncounted = job._over = job._failed = False
     job._runs = job._failures = job._skipped = job._skipped_before = job._started = 0
-    job._last_error = job._jitter = job._calendar = job._extras = job._alarm = None
+    job._last_error = job._jitter = job._cron = job._extras = job._alarm = None
     job._last_success = job._times_left = job._period = NEVER
     job._tick = job._run_deadline = deadline
     job._policy = SKIP

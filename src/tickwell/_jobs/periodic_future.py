@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from tickwell._futures.future import Future
 from tickwell._futures.promise import Promise, new_promise
+from tickwell._jobs.extra_runs import ExtraRuns
 from tickwell._jobs.periodic import PeriodicTask
 from tickwell._jobs.timer import ScheduledFuture
 from tickwell._util.cell import set_once
 from tickwell._util.clock import later
 from tickwell._util.durations import Duration, positive_ns, to_datetime
 from tickwell._util.public import public
-from tickwell._util.states import ASAP, FIXED_DELAY, JOINER, NEVER, PAUSED, TAKEN
-
-if TYPE_CHECKING:
-    from tickwell._jobs.extra_runs import ExtraRuns
+from tickwell._util.states import ASAP, JOINER, NEVER, PAUSED, TAKEN
 
 
 @public()
 class PeriodicFuture(PeriodicTask, ScheduledFuture[None]):
     """The future of a job that repeats. It ends when the job does."""
+
+    _kind = "PeriodicFuture"
 
     @property
     def runs(self) -> int:
@@ -65,31 +65,26 @@ class PeriodicFuture(PeriodicTask, ScheduledFuture[None]):
     @property
     def next_time(self) -> datetime | None:
         """When the next run is due on the wall clock, or None when paused or done."""
-        due, clock = self._due(), self._owner.loop.clock
-        if self._load() < TAKEN or (due == NEVER and self._calendar is not None):
+        due, clock = self._due(), self._config.loop.clock
+        if self._load() < TAKEN or (due == NEVER and self._cron is not None):
             return None
-        if self._calendar is not None:
-            return self._calendar.time_of(due)
+        if self._cron is not None:
+            return self._cron.time_of(due)
         return to_datetime(due - clock.now_ns() + clock.wall_ns())
 
     @property
     def schedule(self) -> str:
         """A short text, such as "every 30 s" or "30 2 * * * Europe/Berlin"."""
-        if self._calendar is not None:
-            return self._calendar.text
-        seconds = f"{self._period / 1e9:.9f}".rstrip("0").rstrip(".")
-        return (
-            f"{seconds} s after each run" if self._policy == FIXED_DELAY else f"every {seconds} s"
-        )
+        return self._schedule_text()
 
     @property
     def period(self) -> float | None:
         """Seconds between runs, or None for a cron job. A new one counts from the next run."""
-        return self._period / 1e9 if self._calendar is None else None
+        return self._period / 1e9 if self._cron is None else None
 
     @period.setter
     def period(self, period: Duration) -> None:
-        if self._calendar is not None:
+        if self._cron is not None:
             raise AttributeError("a cron job has no period: cancel it and schedule another")
         period_ns = positive_ns(period, "period")
         self._count_skipped()
@@ -102,21 +97,14 @@ class PeriodicFuture(PeriodicTask, ScheduledFuture[None]):
     def pause(self) -> bool:
         """Start no scheduled run until `resume()`. Returns whether anything changed."""
         self._count_skipped()
-        while (word := self._load()) >= TAKEN:
-            if self._change(word, PAUSED):
+        while (state := self._load()) >= TAKEN:
+            if self._change(state, PAUSED):
                 return True
         return False
 
     def resume(self) -> bool:
         """Run again, one period from now or at the next slot. Returns whether it was paused."""
-        if not self.paused:
-            return False
-        loop = self._owner.loop
-        if self._calendar is not None:
-            loop.note_wall_clock()
-            return self._aim(PAUSED, self._calendar.resume(loop.clock.wall_ns(), self._name))
-        tick = later(loop.now(), self._period)
-        return self._change(PAUSED, tick if self._jitter is None else self._jitter.add(tick, ASAP))
+        return self.paused and self._restart(PAUSED)
 
     def run_now(self) -> Future[Any]:
         """Ask for one extra run, as soon as none is in progress. The schedule is untouched."""
@@ -124,7 +112,7 @@ class PeriodicFuture(PeriodicTask, ScheduledFuture[None]):
 
     def join(self, timeout: Duration | None = None) -> bool:
         """Wait until the job is done and no run is in progress. False if time ran out."""
-        joined: _Joined = new_promise(_Joined, self._owner)
+        joined: _Joined = new_promise(_Joined, self._config.loop)
         joined.periodic = self
         joiner = self._watch(JOINER, lambda _: joined.try_set_result(None))
         try:
@@ -135,9 +123,21 @@ class PeriodicFuture(PeriodicTask, ScheduledFuture[None]):
             self._unwatch(joiner)
 
     def _extra_runs(self) -> ExtraRuns:
-        from tickwell._jobs.extra_runs import ExtraRuns
+        return cast(ExtraRuns, self._extras or set_once(self, "_extras", ExtraRuns()))
 
-        return self._extras or set_once(self, "_extras", ExtraRuns())
+    def _restart(self, old: int) -> bool:
+        """Swap `old` for a deadline that is one period from now, or the next slot."""
+        loop = self._config.loop
+        if self._cron is not None:
+            loop.note_wall_clock()
+            return self._aim(old, self._cron.resume(loop.clock.wall_ns(), self._title()))
+        tick = later(loop.now(), self._period)
+        return self._change(old, tick if self._jitter is None else self._jitter.add(tick, ASAP))
+
+    def _restart_after_fork(self) -> None:
+        """In the child, which may be about to exec, and must not repeat the parent's run."""
+        if (state := self._load()) >= TAKEN:
+            self._restart(state)
 
     def _change(self, old: int, new: int) -> bool:
         try:
@@ -156,8 +156,8 @@ class PeriodicFuture(PeriodicTask, ScheduledFuture[None]):
         return changed
 
     def _stepped_back(self, wall_ns: int) -> None:
-        if self._calendar is not None and (word := self._load()) >= ASAP:
-            self._aim(word, self._calendar.stepped_back(word, wall_ns, self._name))
+        if self._cron is not None and (state := self._load()) >= ASAP:
+            self._aim(state, self._cron.stepped_back(state, wall_ns, self._title()))
 
     def _status(self) -> str:
         return "paused" if self.paused else super()._status()

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
-from tickwell._jobs.cadence import draw
+from tickwell._jobs.jitter import draw
 from tickwell._util.attributes import set_by_init
-from tickwell._util.checks import check_callback, whole_number
-from tickwell._util.clock import to_ns
-from tickwell._util.durations import Duration, nonnegative_ns
-from tickwell._util.errors import RejectedError, SlotTaken, StopRepeating, quote
+from tickwell._util.checks import check_callback, checked_flag, whole_number
+from tickwell._util.clock import after
+from tickwell._util.durations import SECOND, Duration, nonnegative_ns
+from tickwell._util.errors import RejectedError, StopRepeating, quote
 from tickwell._util.public import public
 
 if TYPE_CHECKING:
@@ -22,6 +22,13 @@ On = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], obj
 Wait = Callable[[Any, int], Duration | None]
 
 
+class _Default(float):
+    """Tells a `first` that was left out from one that was given."""
+
+
+FIRST = _Default(0.1)
+
+
 @public()
 class Retry:
     """For a job's `retry=`: try again whenever it raises `on`, up to `attempts` tries in all.
@@ -29,6 +36,7 @@ class Retry:
     Args:
         on: An exception class, a tuple of them, or a predicate of the error.
         first: The first backoff. It grows by `factor` with each try, up to `cap`.
+        cap: The longest backoff. By default it is 30 s or 64 times `first`, whichever is more.
         randomize: Draw each wait from 0 to the backoff.
         wait: `wait(error, attempt)` gives the next wait, or None for the usual backoff.
     """
@@ -40,9 +48,9 @@ class Retry:
         on: On,
         *,
         attempts: int = 5,
-        first: Duration = 0.1,
+        first: Duration = FIRST,
         factor: float = 2,
-        cap: Duration = 30,
+        cap: Duration | None = None,
         randomize: bool = True,
         wait: Wait | None = None,
     ) -> None:
@@ -71,14 +79,23 @@ class Retry:
         self._attempts = whole_number(attempts, "attempts", least=1)
         self._first_ns = nonnegative_ns(first, "first")
         self._factor = float(factor)
-        self._cap_ns = nonnegative_ns(cap, "cap")
-        self._randomize = randomize
+        self._cap_ns = max(30 * SECOND, 64 * self._first_ns)
+        if cap is not None:
+            self._cap_ns = nonnegative_ns(cap, "cap")
+            if self._cap_ns < self._first_ns and first is not FIRST:
+                raise ValueError(
+                    f"cap={quote(cap)} is below first={quote(first)}, so no wait would be as long "
+                    "as that: raise cap, or leave it out"
+                )
+        self._randomize = checked_flag(randomize, "randomize")
         self._wait = wait
 
     def _next_wait_ns(
         self, error: BaseException, attempt: int, random: Random | None
     ) -> int | None:
-        """None if `error` is not worth another try. The user's predicate or `wait` may raise."""
+        """None if there is to be no other try. The user's predicate or `wait` may raise."""
+        if attempt >= self._attempts:
+            return None
         try:
             return self._wait_ns(error, attempt, random) if matches(self._on, error) else None
         except BaseException as broken:
@@ -89,7 +106,7 @@ class Retry:
     def _wait_ns(self, error: BaseException, attempt: int, random: Random | None) -> int:
         """How long to wait after try number `attempt`. The user's `wait` may raise."""
         if self._wait is not None and (given := self._wait(error, attempt)) is not None:
-            return to_ns(given, "what wait() returns")
+            return after(0, given, "what wait() returns")
         try:
             backoff = round(min(self._first_ns * self._factor ** (attempt - 1), self._cap_ns))
         except OverflowError:
@@ -112,6 +129,6 @@ def matches(on: On, error: BaseException) -> bool:
     """Whether `error` is worth another try. The user's predicate may raise."""
     cause = error.__cause__ if type(error) is RejectedError else error
     cancelled = type(cause).__name__ == CancelledError.__name__  # That of asyncio is another.
-    if cancelled or isinstance(error, StopRepeating | SlotTaken | GeneratorExit):
+    if cancelled or isinstance(error, StopRepeating | GeneratorExit):
         return False
     return isinstance(error, on) if isinstance(on, type | tuple) else bool(on(error))

@@ -1,27 +1,32 @@
 """A task with a deadline.
 
-While a timer waits, its word is its deadline. Starting, cancelling and moving are each one swap
-of that word, so any two of them have one winner.
+While a timer waits, its state is its deadline. Starting, cancelling and moving are each one swap
+of that state, so any two of them have one winner.
 
-The loop owns `_filed_deadline`, `_filed_sequence`, `_slot` and `_index`, which say where the timer
-is filed. They may lag: a timer that was pushed back stays put until its old place comes up.
+The loop owns `_queued_deadline`, `_queued_sequence`, `_bucket` and `_index`, which say where the
+timer is queued. They may lag: a timer that was pushed back stays put until its old place comes up.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tickwell._futures.future import Future
-from tickwell._futures.owner import Owner
-from tickwell._futures.run import Run
+from tickwell._jobs import config as configs
 from tickwell._jobs import task
+from tickwell._jobs.config import JobConfig
+from tickwell._jobs.job_loop import JobLoop
 from tickwell._jobs.task import Task
 from tickwell._util import clock, native
 from tickwell._util.durations import Duration
 from tickwell._util.errors import quote
 from tickwell._util.public import public
 from tickwell._util.states import (
+    ALARM,
     ASAP,
+    INTERNAL,
     NEVER,
     ON_WALL,
     ORPHANED,
@@ -39,34 +44,47 @@ _UNITS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9, "h": 3600e9, "d"
 
 
 class Timer(Task):
-    __slots__ = ("_deadline", "_filed_deadline", "_filed_sequence", "_index", "_sequence", "_slot")
+    __slots__ = (
+        "_bucket",
+        "_deadline",
+        "_index",
+        "_queued_deadline",
+        "_queued_sequence",
+        "_sequence",
+    )
 
     if TYPE_CHECKING:
-        _deadline: int  # A copy, for when the word no longer holds it.
+        _deadline: int  # A copy, for when the state no longer holds it.
         _sequence: int  # It breaks ties, by when the deadline was set.
-        _filed_deadline: int
-        _filed_sequence: int
-        _slot: int
+        _queued_deadline: int
+        _queued_sequence: int
+        _bucket: int
         _index: int
 
     def reschedule(self, delay: Duration) -> bool:
         """Move the next run to `delay` from now. Returns False if it can no longer be moved."""
-        loop = self._owner.loop
+        loop, scope = self._config.loop, self._config.scope
         deadline = clock.after(loop.now(), delay, "delay")
-        if self._flags & ON_WALL or (not loop.is_open and native.load(loop) > ORPHANED):
+        if not loop.is_open and native.load(loop) > ORPHANED:
             return False
+        if scope is not None and scope.closed:
+            return False
+        return self._move_on_wall(deadline) if self._flags & ON_WALL else self._move(deadline)
+
+    def _move(self, deadline: int) -> bool:
+        loop = self._config.loop
         try:
             while True:
                 old = native.load(self)
                 if old < TAKEN:
                     return False
                 if old == TAKEN:
-                    self._count_skipped()  # type: ignore[attr-defined]
+                    self._count_skipped()
                 self._sequence = native.bump(loop._sequence)  # First: the swap publishes it.
                 if native.swap(self, old, deadline):
                     break
             self._deadline = deadline
-            if deadline < old or self._slot < 0 or self._flags & PERIODIC:
+            if deadline < old or self._bucket < 0 or self._flags & PERIODIC:
                 self._update()
         except BaseException:
             self._update()
@@ -74,39 +92,67 @@ class Timer(Task):
         return True
 
     def _update(self) -> None:
-        word = native.load(self)
-        if word < RUNNING:
-            self._retire(word)
-        self._owner.loop.update(self, word)
+        state = native.load(self)
+        if state < RUNNING:
+            self._retire(state)
+        self._config.loop.update(self, state)
 
-    def _begin(self, word: int, now: int) -> bool:
-        if not native.swap(self, word, RUNNING):
+    def _begin(self, state: int, now: int) -> bool:
+        if not native.swap(self, state, RUNNING):
             return False
-        self._deadline = word  # A `reschedule` that won earlier may not have written it yet.
+        self._deadline = state  # A `reschedule` that won earlier may not have written it yet.
         return True
 
     def _release(self, now: int) -> None:
         if native.load(self) >= ASAP:  # It was moved while it waited for a worker.
             self._update()
 
+    def _lateness(self, started: int) -> int:
+        if self._flags & (ON_WALL | PERIODIC) or self._deadline < 0:
+            return Task._lateness(self, started)
+        return max(started - self._deadline, 0)
+
+    # The rest is for the rarer paths and the interpreted modules, so it is looked up by name.
+
+    def _move_to(self, deadline: int) -> bool:
+        """As `reschedule`, but to an instant on its own clock, and during a close too."""
+        return self._move(deadline)
+
+    def _move_on_wall(self, deadline: int) -> bool:
+        """Move a calendar job to an instant on the loop's clock, if it allows that."""
+        return False
+
+    def _is_early(self, deadline: int) -> bool:
+        """Whether a calendar job that was found due is not, as the wall clock has stepped."""
+        return self._config.loop.clock.wall_ns() < deadline
+
+    def _stepped_back(self, wall_ns: int) -> None:
+        """The wall clock has."""
+
+    def _count_skipped(self) -> None:
+        """A periodic job is being taken from its run."""
+
+    def _refused(self, error: Exception) -> None:
+        """A subclass's `execute` has refused the news of it, so it can never run."""
+
     def _due(self) -> int:
         """The deadline, on the timer's own clock."""
-        word: int = native.load(self)
-        return word if word >= ASAP else self._deadline
+        state: int = native.load(self)
+        return state if state >= ASAP else self._deadline
 
     def _sort_key(self) -> tuple[int, int]:
         due = self._due()
-        return self._owner.loop.from_wall(due) if self._flags & ON_WALL else due, self._sequence
+        return self._config.loop.from_wall(due) if self._flags & ON_WALL else due, self._sequence
 
-    def _describe(self, started: int, finished: int | None, error: BaseException | None) -> Run:
-        future: Any = self
-        slot = future._when if self._flags & ON_WALL else None
-        return Run(self._name, future, self._sort_key()[0], slot, started, finished, error)
+    def _planned(self) -> tuple[int | None, datetime | None]:
+        return self._sort_key()[0], None
 
 
 @public()
 class ScheduledFuture(Timer, Future[T]):
     """The future of a job that runs later."""
+
+    _kind = "ScheduledFuture"
 
     @property
     def name(self) -> str:
@@ -120,7 +166,7 @@ class ScheduledFuture(Timer, Future[T]):
 
     def delay_ns(self) -> int:
         """Nanoseconds until the job is due, never below 0."""
-        deadline, now = self.deadline_ns, self._owner.loop.now()
+        deadline, now = self.deadline_ns, self._config.loop.now()
         return max(deadline - now, 0)
 
     def delay(self, unit: str = "s") -> float:
@@ -137,17 +183,29 @@ class ScheduledFuture(Timer, Future[T]):
         return self._sort_key() < other._sort_key()
 
     def _label(self) -> str:
-        label = f"{type(self).__name__} {quote(self.name)} {self._status()}"
+        label = f"{self._kind} {quote(self.name)} {self._status()}"
         is_waiting = not self.done() and self._due() != NEVER
         return f"{label}, due in {self.delay():.3f}s" if is_waiting else label
 
 
 native.recycle(ScheduledFuture)
+_ScheduledFuture = ScheduledFuture  # Compiled, this is a C variable.
 
 
-def new_timer(cls: type[K], owner: Owner, deadline: int, flags: int, fn: Any, args: Any) -> K:
-    timer = task.new_task(cls, owner, deadline, flags | TIMER, fn, args)
+def new_timer(
+    cls: type[K], config: JobConfig, deadline: int, flags: int, fn: Any, args: tuple[Any, ...]
+) -> K:
+    timer = task.new_task(cls, config, deadline, flags | TIMER, fn, args)
     timer._deadline = deadline
-    timer._sequence = native.bump(owner.loop._sequence)
-    timer._slot, timer._index = UNSEEN, 0
+    timer._sequence = native.bump(config.loop._sequence)
+    timer._bucket, timer._index = UNSEEN, 0
     return timer
+
+
+def call_at(loop: JobLoop, deadline: int, message: Callable[[], object]) -> Timer:
+    """Post `message` at `deadline`. The timer holds up nothing, and users never see it."""
+    config = configs.new_config(loop, None)
+    alarm: Timer = new_timer(_ScheduledFuture, config, deadline, INTERNAL | ALARM, message, ())
+    loop.register(alarm)
+    loop.update(alarm, deadline)
+    return alarm

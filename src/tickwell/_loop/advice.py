@@ -1,59 +1,80 @@
-"""Lists a loop's jobs, and warns of the two shutdowns that surprise: too quick, and too slow."""
+"""Lists a loop's timers, and warns of the shutdowns that surprise: too quick, and too slow."""
 
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
-from tickwell._jobs.task import Task
+from tickwell._jobs.periodic import PeriodicTask
+from tickwell._jobs.task import HelperCall, call_of
 from tickwell._jobs.timer import ScheduledFuture
+from tickwell._loop.base_loop import BaseLoop
 from tickwell._util.errors import log, quote
-from tickwell._util.states import ASAP, PERIODIC, SCOPED
-
-if TYPE_CHECKING:
-    from tickwell._loop.event_loop import EventLoop
+from tickwell._util.states import ASAP, INTERNAL, PERIODIC
 
 LONG_WAIT_S = 5
 
 
-def unfinished_timers(jobs: list[Any]) -> list[ScheduledFuture[Any]]:
-    return [job for job in jobs if isinstance(job, ScheduledFuture) and not job.done()]
+def unfinished_timers(jobs: Iterable[object]) -> list[ScheduledFuture[Any]]:
+    timers = (job for job in jobs if isinstance(job, ScheduledFuture))
+    return [timer for timer in timers if not (timer.done() or timer._flags & INTERNAL)]
 
 
-def waiting_timers(loop: EventLoop) -> list[ScheduledFuture[Any]]:
+def waiting_timers(loop: BaseLoop) -> list[ScheduledFuture[Any]]:
     """The futures of the waiting timers, in deadline order."""
     timers = [timer for timer in unfinished_timers(loop.jobs()) if timer._load() >= ASAP]
     return sorted(timers, key=lambda timer: timer._sort_key())
 
 
-def running_tasks(loop: EventLoop) -> list[Task]:
-    """Those with a run in progress, even if they have been cancelled or have timed out."""
-    placement = loop.owner.placement
-    runners = [loop.runner, *([] if placement is None else placement.runners())]
-    return [*filter(None, (runner.calling() for runner in runners)), *list(loop.in_flight.values())]
-
-
-def warn_never_ran(loop: EventLoop, cause: str) -> None:
+def warn_never_ran(loop: BaseLoop, cause: str, runs_itself: bool) -> None:
     """It is for a script that ends too soon. A service stops when it is told to."""
     asyncio = sys.modules.get("asyncio")
     if loop.awaits or (asyncio is not None and asyncio._get_running_loop() is not None):
         return
-    jobs: list[Any] = [job for job in loop.jobs() if job._flags & (PERIODIC | SCOPED) == PERIODIC]
-    jobs = [job for job in jobs if not (job.runs or job._busy or job._extras or job.done())]
+    jobs = [
+        job
+        for job in loop.jobs()
+        if isinstance(job, PeriodicTask)
+        and job._config.scope is None
+        and not (job._runs or job._busy or job._extras or job.done())
+    ]
     if jobs:
         log.warning(
             "%s cancelled the periodic job %s%s before its first run: to keep it running, %s",
             cause,
-            quote(min(jobs, key=lambda job: job._sort_key()[1]).name),
+            quote(min(jobs, key=lambda job: job._sort_key()[1])._name),
             f" and {len(jobs) - 1} more" if jobs[1:] else "",
-            "wait for it with future.result()"
-            if loop.driver.owns_thread or loop.inline
-            else "go on calling run_due()",
+            "wait for it with future.result()" if runs_itself else "go on calling run_due()",
         )
 
 
-def warn_still_running(loop: EventLoop) -> None:
-    if running := running_tasks(loop):
+def warn_exit_cancels(loops: Iterable[BaseLoop]) -> None:
+    """A scope's one-shots are mostly timeouts, as are a helper's, and are meant to be dropped."""
+    doomed = [
+        timer
+        for loop in loops
+        for timer in unfinished_timers(loop.jobs())
+        if not timer._flags & PERIODIC
+        and timer._config.scope is None
+        and timer._load() >= ASAP
+        and timer.delay_ns() > 0
+        and not isinstance(call_of(timer), HelperCall)
+    ]
+    if doomed:
+        first = min(doomed)
+        log.warning(
+            "the program's exit cancelled %d timer(s) that had not run, of which the first was %s, "
+            "due in %.3g s: to wait for them, call shutdown() or use `with`; to drop them quietly, "
+            "call shutdown(cancel_futures=True)",
+            len(doomed),
+            quote(first.name),
+            first.delay(),
+        )
+
+
+def warn_still_running(loop: BaseLoop) -> None:
+    if running := loop.running_tasks():
         log.warning(
             "shutdown is waiting for the running job %s: shutdown(cancel_futures=True) stops a "
             "coroutine, but any other job must return",
@@ -61,8 +82,8 @@ def warn_still_running(loop: EventLoop) -> None:
         )
 
 
-def warn_long_wait(loop: EventLoop) -> None:
-    timers = waiting_timers(loop)
+def warn_long_wait(loop: BaseLoop) -> None:
+    timers = [timer for timer in waiting_timers(loop) if not timer._runs_at_close()]
     if timers and timers[-1].delay() > LONG_WAIT_S:
         log.warning(
             "shutdown is waiting %.0f s for the timer %s: cancel it first, or call "

@@ -1,10 +1,10 @@
 # cython: nonecheck=False
 """The scheduling core: lists the live jobs, keeps timers in order, and says which are due.
 
-On its own it serves an executor that brings its own loop, and crosses threads through that
-executor's `execute`. `EventLoop` extends it with an inbox and a pass.
+`EventLoop` adds an inbox and a pass. `SubclassLoop` adds neither, and crosses threads through the
+`execute` of an executor that brings its own loop.
 
-A job's word is the truth, and the registries list every job that has not ended, so the queues can
+A job's state is the truth, and the registries list every job that has not ended, so the queues can
 be built again from them. The queues belong to the loop thread. There are two, so that a step of
 the wall clock costs nothing: calendar jobs are simply compared with another clock.
 """
@@ -14,49 +14,61 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tickwell._futures.owner import Loop, Owner
-from tickwell._futures.run import Run, running_on
-from tickwell._jobs import timer as timers
-from tickwell._jobs.placement import Placement, RunInFlight
+from tickwell._futures.state import FutureState
+from tickwell._jobs import config as configs
+from tickwell._jobs import task as tasks
+from tickwell._jobs.config import Placement
+from tickwell._jobs.job_loop import JobLoop, RunInFlight
+from tickwell._jobs.run import Observer, current_run, running_on
 from tickwell._jobs.task import Task
-from tickwell._jobs.timer import ScheduledFuture, Timer
-from tickwell._loop.driver import Driver, LoopOptions
+from tickwell._jobs.timer import Timer
 from tickwell._loop.reporter import Reporter
-from tickwell._loop.runner import Runner
+from tickwell._loop.runner import USERS_LOOP, Runner
 from tickwell._loop.timer_queue import TimerQueue
 from tickwell._util import clock, native
 from tickwell._util.durations import SECOND, SYSTEM_CLOCK, Clock, clamp
-from tickwell._util.errors import log, quote
 from tickwell._util.process import ORIGIN_NS
 from tickwell._util.states import (
+    ALARM,
     ASAP,
-    INTERNAL,
     NEVER,
     ON_WALL,
-    PERIODIC,
-    TIMER,
-    UNFILED,
+    UNQUEUED,
 )
 from tickwell._util.threads import threads_are_green
+
+if TYPE_CHECKING:
+    from random import Random
 
 WALL_CHECK_NS = 10 * SECOND  # How long we trust the wall clock not to step.
 
 _late: dict[int, deque[Callable[[], object]]] = {}  # By thread: see `call_late`.
 
 
-class BaseLoop(Loop):
+class BaseLoop(JobLoop):
+    if TYPE_CHECKING:
+        reporter: Reporter
+        waiting: dict[Task, int]
+        in_flight: dict[RunInFlight, Task]
+        next_try: dict[Task, Task]
+
     def __init__(
-        self, source: Clock, driver: Driver, placement: Placement | None, options: LoopOptions
+        self,
+        source: Clock,
+        runner: Runner,
+        placement: Placement | None,
+        error_handler: Observer | None,
+        slow_ns: int,
+        random: Random | None = None,
+        inline: bool = False,
     ) -> None:
-        Loop.__init__(self, source, driver.random, driver.awaits, driver.inline)
-        self.driver = driver
-        self._executor = driver.executor
-        self.owner = Owner(self, placement, None)
-        self.reporter = Reporter(self, options.error_handler, options.slow_ns)
-        self.runner = Runner(self, driver, self.reporter)
+        JobLoop.__init__(self, source, random, runner._spawn is not None, inline)
+        self.config = configs.new_config(self, placement)
+        self.reporter = Reporter(self, error_handler, slow_ns)
+        self.runner = runner
+        self.poller = 0  # The thread that has shown that it is the loop, while timers are due.
         self._jobs = native.registry()
         self._internal = native.registry()  # Extra runs, and timers of our own.
         self._timers = TimerQueue()
@@ -72,102 +84,22 @@ class BaseLoop(Loop):
         return self.clock.now_ns()
 
     def from_wall(self, wall_ns: int) -> int:
-        """What `now()` will read when the wall clock reads `wall_ns`."""
         offset = self.clock.wall_ns() - self.now()
         if not self._system_clock or abs(offset - self._wall_offset) > 1_000_000:
             self._wall_offset = offset  # Two readings never quite agree, and that noise is ignored.
         return NEVER if wall_ns == NEVER else clamp(wall_ns - self._wall_offset)
 
-    def in_loop(self) -> bool:
-        return self._executor.in_event_loop()
-
-    def wait(self, future: Any, timeout_ns: int) -> bool:
-        return self.driver.wait(self, future, timeout_ns)
+    def needs_this_thread(self, future: FutureState) -> bool:
+        run = current_run()
+        return self.in_loop() or (run is not None and run.future is future)
 
     # From any thread.
 
-    def accept(self, job: Task) -> None:
-        task = job
-        try:
-            native.enter(self._jobs, task)
-            if task._flags & TIMER:
-                self._file(task)  # type: ignore[arg-type]
-            else:
-                self.enqueue(task)
-        except BaseException:
-            task._withdraw()
-            raise
-
     def register(self, part: Task) -> None:
-        native.enter(self._internal, part)
-        if part._owner.scope is not None:
-            part._owner.scope.members[part] = None
-
-    def retire(self, task: Task, state: int) -> None:
-        native.leave(self._internal if task._flags & INTERNAL else self._jobs, task)
-
-    def enqueue(self, task: Task) -> None:
-        self._executor.execute(self._start, task)
-
-    def post(self, message: Callable[[], object]) -> None:
-        try:
-            self._executor.execute(message)
-        except Exception:  # The loop is gone, and a message is never refused.
-            call_late(message)
-
-    def call_at(self, deadline: int, message: Callable[[], object]) -> Timer:
-        """Post `message` at `deadline`. The timer holds up nothing, and users never see it."""
-        alarm: Timer = timers.new_timer(ScheduledFuture, self.owner, deadline, INTERNAL, None, ())
-        alarm._message = message  # type: ignore[attr-defined]
-        self.register(alarm)
-        self.update(alarm, deadline)
-        return alarm
-
-    def update(self, timer: Any, word: int) -> None:
-        try:
-            self._file(timer)
-        except Exception as refusal:  # An ended timer is dropped anyway when its place comes up.
-            if not timer.done():
-                log.exception("execute() refused the news that %s has moved", quote(timer))
-                if timer._flags & PERIODIC and timer._load() >= ASAP:
-                    timer._end_now(refusal)
-
-    def _file(self, timer: Timer) -> None:
-        queue = self._wall_timers if timer._flags & ON_WALL else self._timers
-        if not queue.busy and self.in_loop():
-            queue.file(timer)
-        else:
-            self._executor.execute(self._file_later, timer)
-
-    def _file_later(self, timer: Timer) -> None:
-        self._catch_up()
-        self._file(timer)
-
-    def interrupt(self, job: Task) -> bool:
-        """`cancel()` has found `job` running. Returns whether it was between tries."""
-        run = self.run_of.get(job)
-        if run is not None and run.cancel_next_try():
-            return True
-        if self.awaits or job._owner.placement is not None:
-            self.stop(job)
-        return False
-
-    def stop(self, job: Task) -> None:
-        """Ask `job` to stop, if it is a running coroutine."""
-        self.post(partial(self._stop, job))
-
-    def _stop(self, job: Task) -> None:
-        if (run := self.run_of.get(job)) is not None:
-            run.stop()
-
-    def add_run(self, run: RunInFlight, job: Task) -> None:
-        self.in_flight[run], self.run_of[job] = job, run
-
-    def remove_run(self, run: RunInFlight) -> None:
-        self.in_flight.pop(run, None)
-
-    def report(self, run: Run, job: Task) -> None:
-        self.reporter.report(run, job)
+        task = part
+        native.enter(self._internal, task)
+        if task._config.scope is not None:
+            task._config.scope.add(task)
 
     def jobs(self) -> list[Task]:
         """The jobs that have not ended, and perhaps one that is just ending."""
@@ -176,7 +108,30 @@ class BaseLoop(Loop):
     def internal_tasks(self) -> list[Task]:
         return native.members(self._internal)
 
+    def running_tasks(self) -> list[Task]:
+        """Those with a try in progress, even if they have been cancelled or have timed out."""
+        here = self.runner.calling()
+        return [*([] if here is None else [here]), *list(self.in_flight.values())]
+
+    def pending(self) -> int:
+        return native.size(self._jobs)
+
+    def counts(self) -> tuple[int, int, int, int, int]:
+        return (
+            native.size(self._jobs),
+            native.count(self._completed),
+            native.count(self._failed),
+            native.count(self._cancelled),
+            native.count(self._rejected),
+        )
+
+    def count_refusal(self) -> None:
+        native.bump(self._rejected)
+
     # On the loop thread.
+
+    def _queue_of(self, timer: Timer) -> TimerQueue:
+        return self._wall_timers if timer._flags & ON_WALL else self._timers
 
     def _catch_up(self) -> bool:
         """Make the queues fit to read. False if we have interrupted a change to them."""
@@ -189,9 +144,8 @@ class BaseLoop(Loop):
             self._timers.clear()
             self._wall_timers.clear()
             for job in self.jobs() + self.internal_tasks():
-                if job._flags & TIMER:
-                    timer: Any = job
-                    (self._wall_timers if timer._flags & ON_WALL else self._timers).file(timer)
+                if isinstance(job, Timer):
+                    self._queue_of(job).update(job)
         except BaseException:
             self._timers.damaged = self._timers.busy = True
             raise
@@ -219,11 +173,10 @@ class BaseLoop(Loop):
         self._checked_offset = wall - self.now()  # A pause between readings is then not a step.
         if stepped_back:
             for job in self.jobs():
-                if job._flags & PERIODIC:
-                    job._stepped_back(wall)  # type: ignore[attr-defined]
+                if isinstance(job, Timer) and job._flags & ON_WALL:
+                    job._stepped_back(wall)
 
     def note_wall_clock(self) -> None:
-        """A cron job has been aimed by the wall clock, which may be corrected before we look."""
         self._checked_offset = max(self._checked_offset, self.clock.wall_ns() - self.now())
 
     def poll(self, by: int) -> Timer | None:
@@ -244,41 +197,82 @@ class BaseLoop(Loop):
             later_one._refresh()
         return both[0] if both else None
 
-    def _start(self, task: Task) -> None:
-        self.start_here(task, ASAP, self.in_loop())  # A subclass's `execute` may use any thread.
+    def run_timers(self, by: int) -> int:
+        """Outside a pass: run the timers that are due by `by`, and not those that they add."""
+        due: list[Timer] = []
+        if not self._catch_up():
+            return 0
+        try:
+            self._take_due(by, due)
+            return self.start_here(due, None, ASAP, True)
+        except BaseException:
+            for timer in due:
+                timer._refresh()
+            raise
 
-    def start_here(self, task: Task, word: int, in_loop: bool) -> None:
-        """Start a task or a polled timer outside a pass."""
+    def _take_due(self, by: int, due: list[Timer]) -> None:
+        self._timers.take_due(by, due)
+        if self._wall_timers.size:
+            plain = len(due)
+            self._check_wall_clock()
+            self._wall_timers.take_due(self.clock.wall_ns(), due)
+            if 0 < plain < len(due):
+                due[:] = sorted(due, key=Timer._sort_key)
+
+    def start_here(
+        self, timers: list[Timer] | None, task: Task | None, state: int, in_loop: bool
+    ) -> int:
+        """Outside a pass: start `timers`, or a task or polled timer. Returns how many ran."""
         runner, thread = self.runner, threading.get_ident() if self._green else native.thread_key()
         outer = running_on.get(thread)
         if outer is not None or not in_loop:
-            runner = Runner(self, self.driver, self.reporter)
+            runner = Runner(USERS_LOOP, runner._slow_ns, runner._spawn)
+        before = runner.jobs_run
         try:
             running_on[thread] = runner
             runner.now = self.now()
-            if task._flags & TIMER:
-                self._fire(task, word, runner)  # type: ignore[arg-type]
-            else:
-                runner.dispatch(task, word)
+            if timers is not None:
+                self._fire_all(timers, runner)
+            elif isinstance(task, Timer):
+                self._fire(task, state, runner)
+            elif task is not None:
+                runner.dispatch(task, state)
         except BaseException as error:
             runner.recover(error)
-            task._refresh()
+            if task is not None:
+                task._refresh()
             raise
         finally:
             if outer is None:
                 running_on.pop(thread, None)
             else:
                 running_on[thread] = outer
+        return runner.jobs_run - before
+
+    def _fire_all(self, due: list[Timer], runner: Runner) -> None:
+        """Each leaves the list once it has run, since it may be all that keeps a result alive."""
+        forks, turn = runner.forks, 0
+        due.reverse()
+        while due:
+            native.prefetch(due, len(due) - 9, 1)
+            timer = due[len(due) - 1]
+            self._fire(timer, timer._queued_deadline, runner)
+            if runner.forks != forks:
+                return  # That job forked, and this is the child.
+            native.pop(due)
+            turn += 1
+            if turn & 255 == 0:
+                runner.yield_gil(self)
 
     def _fire(self, timer: Timer, deadline: int, runner: Runner) -> None:
         """Start a timer that was taken from its queue at `deadline`, unless it has moved since."""
-        moved = timer._slot != UNFILED or timer._sequence != timer._filed_sequence
-        if moved or (timer._flags & ON_WALL and self.clock.wall_ns() < deadline):
+        moved = timer._bucket != UNQUEUED or timer._sequence != timer._queued_sequence
+        if moved or (timer._flags & ON_WALL and timer._is_early(deadline)):
             timer._update()
-        elif not timer._flags & INTERNAL:
+        elif not timer._flags & ALARM:
             runner.dispatch(timer, deadline)
-        elif native.load(timer) == deadline:
-            self.post(timer._message)  # type: ignore[attr-defined]
+        elif (message := tasks.call_of(timer)) is not None:
+            self.post(message)
             timer._withdraw()
 
 

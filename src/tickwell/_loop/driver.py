@@ -1,58 +1,51 @@
-"""What a loop is built with: a driver, which sleeps and is woken, and its options."""
+"""What an event loop is built with: a driver, which sleeps and is woken, and its options."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
-from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Generic, TypeVar
 
+from tickwell._futures.state import FutureState
+from tickwell._futures.waiting import block
+from tickwell._jobs.run import Observer
+from tickwell._loop.runner import Spawn
 from tickwell._util.checks import check_callback, whole_number
 from tickwell._util.durations import Duration, positive_ns
+from tickwell._util.process import FIRST
 from tickwell._util.states import NEVER
 
 if TYPE_CHECKING:
     from random import Random
 
-    from tickwell._executors.abstract import AbstractEventExecutor
-    from tickwell._futures.future import Future
-    from tickwell._futures.run import Run
-    from tickwell._jobs.task import Task
-    from tickwell._loop.event_loop import EventLoop
-
-# At exit, an executor outlasts those whose last jobs and hooks may need it.
-FIRST, AFTER_ITS_USERS, LAST = range(3)
+L = TypeVar("L")
 
 
-class Driver:
-    """A thread of our own, the user's loop, virtual time, asyncio, or a subclass's `execute`."""
+class Driver(Generic[L]):
+    """A thread of our own, the user's loop, virtual time, or asyncio. It drives an `L`."""
 
-    owns_thread = False  # If it does not, Ctrl-C and sys.exit() must get out of a pass.
+    owns_thread = False
     binds_thread = True  # Whether it calls `bind_thread`. If not, it is asked `in_loop`.
-    awaits = False  # Whether it has `spawn`.
     inline = False  # Whether every job runs on the loop, whatever its `run_on`.
     random: Random | None = None
-    executor: AbstractEventExecutor = None  # type: ignore[assignment]  # Only for a BaseLoop.
+    spawn: Spawn | None = None
 
-    def start(self, loop: EventLoop) -> None:
+    def start(self, loop: L) -> None:
         """Make sure that something will make passes, or raise."""
 
-    def wake(self, loop: EventLoop) -> None:
+    def wake(self, loop: L) -> None:
         """Have a pass made soon. It never blocks, and is never lost."""
 
-    def in_loop(self, loop: Any) -> bool:
+    def in_loop(self, loop: L) -> bool:
         raise NotImplementedError
 
-    def spawn(
-        self, job: Task, coroutine: Coroutine[Any, Any, Any], context: Context, started: int
-    ) -> None:
-        """Go on with a run whose function has returned a coroutine."""
-        raise NotImplementedError
+    def wait(self, loop: L, future: FutureState, timeout_ns: int) -> bool:
+        return block(future, timeout_ns)
 
-    def wait(self, loop: Any, future: Future[Any], timeout_ns: int) -> bool:
-        return future._block(timeout_ns)
-
-    def after_fork(self, loop: EventLoop) -> None:
+    def after_fork(self, loop: L) -> None:
         """In the child, where the parent's threads are gone."""
+
+    def resume_after_fork(self, loop: L) -> None:
+        """In the child, which has jobs that survive."""
+        self.wake(loop)
 
     def after_termination(self) -> None:
         """Let go of whatever the user gave."""
@@ -63,7 +56,7 @@ class LoopOptions:
 
     def __init__(
         self,
-        error_handler: Callable[[Run], object] | None = None,
+        error_handler: Observer | None = None,
         max_pending: int | None = None,
         slow_job: Duration | None = None,
         exit_timeout_ns: int | None = None,  # None: the loop is not ours to wait for.

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from tickwell._futures.owner cimport ScopeState
+from tickwell._jobs.config cimport Placement, ScopeState
 from tickwell._jobs.task cimport Task
 from tickwell._jobs.timer cimport Timer
 from tickwell._loop.base_loop cimport BaseLoop
@@ -10,18 +10,18 @@ from tickwell._loop.ready_queue cimport ReadyQueue
 from tickwell._loop.runner cimport Runner
 from tickwell._loop.timer_queue cimport TimerQueue
 from tickwell._util cimport native
-from tickwell._util.atomic cimport Atomic
 
-cdef int64_t ASAP, EXECUTED, FAILED, INTERNAL, NEVER, ON_LOOP, ON_WALL, OPEN, SCOPED, TERMINATED
-cdef int64_t MOST_BACKLOG, TIMER, UNSEEN, WITHDRAWN
+cdef int64_t ASAP, EXECUTED, FAILED, INTERNAL, NEVER, ON_LOOP, ON_WALL, OPEN, TERMINATED
+cdef int64_t MOST_BACKLOG, TIMER, UNSEEN, URGENT, WITHDRAWN
 cdef dict running_on
 
+@cython.final
 cdef class EventLoop(BaseLoop):
     cdef object __weakref__
     cdef public int64_t wake_at, sleeps, woken_from
     cdef public bint started, wake_when_idle
-    cdef readonly bint passing, has_served
-    cdef readonly object shutdown, exit
+    cdef readonly bint passing
+    cdef readonly object driver, shutdown, exit
     cdef public Py_ssize_t host_hook
     cdef object _fault
     cdef ReadyQueue _ready
@@ -34,19 +34,21 @@ cdef class EventLoop(BaseLoop):
     cpdef bint in_loop(self) except -1
     @cython.locals(task=Task, timer=Timer, scope=ScopeState)
     cpdef void accept(self, job) except *
+    @cython.locals(placement=Placement)
     cdef bint _offer(self, Task task) except -1
     @cython.locals(queue=TimerQueue, may_sleep=bint)
     cdef int _arm(self, Timer timer, int64_t deadline) except -1
     @cython.locals(known=Timer, queue=TimerQueue)
-    cdef int update(self, timer, int64_t word) except -1
-    cdef int retire(self, Atomic task, int64_t state) except -1
+    cdef int update(self, timer, int64_t state) except -1
+    @cython.locals(task=Task)
+    cdef int retire(self, job, int64_t state) except -1
     cpdef void post(self, message) except *
     @cython.locals(asleep=bint)
     cdef int _rouse(self) except -1
     cdef bint _catch_up(self) except -1
     @cython.locals(runner=Runner, before=int64_t, thread=object)
     cpdef int64_t run_once(self, bint awake) except -1
-    @cython.locals(due=list, forks=int64_t, count=Py_ssize_t, turn=Py_ssize_t, timer=Timer)
+    @cython.locals(due=list, runner=Runner, count=Py_ssize_t)
     cdef void _run_pass(self) except *
     cpdef int64_t plan_sleep(self, bint exact, int64_t wall_check_ns) except -1
     @cython.locals(deadline=int64_t, now=int64_t)

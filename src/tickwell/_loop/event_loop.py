@@ -18,15 +18,18 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tickwell._futures.run import running_on
-from tickwell._jobs.placement import Placement, RunInFlight
+from tickwell._futures.state import FutureState
+from tickwell._jobs.config import Placement
+from tickwell._jobs.run import running_on
 from tickwell._jobs.task import Task
 from tickwell._jobs.timer import Timer
 from tickwell._loop.base_loop import WALL_CHECK_NS, BaseLoop, call_late
 from tickwell._loop.driver import Driver, LoopOptions
 from tickwell._loop.exit import ExitHandler
+from tickwell._loop.fork import ForkHandler
 from tickwell._loop.inbox import MOST_BACKLOG, TimerInbox
 from tickwell._loop.ready_queue import ReadyQueue
+from tickwell._loop.runner import OWN_LOOP, USERS_LOOP, Runner
 from tickwell._loop.shutdown import Shutdown
 from tickwell._util import native
 from tickwell._util.durations import Clock
@@ -39,10 +42,10 @@ from tickwell._util.states import (
     ON_LOOP,
     ON_WALL,
     OPEN,
-    SCOPED,
     TERMINATED,
     TIMER,
     UNSEEN,
+    URGENT,
     WITHDRAWN,
 )
 from tickwell._util.threads import threads_are_green, yield_gil
@@ -53,15 +56,25 @@ _BACKOFF_NS = 50_000_000  # How long the loop rests after an error of its own.
 class EventLoop(BaseLoop):
     # Interpreted, an object with over 30 entries in its __dict__ makes every method call slower.
     __slots__ = (
-        *("wake_at", "sleeps", "woken_from", "started", "passing", "wake_when_idle", "has_served"),
+        *("wake_at", "sleeps", "woken_from", "started", "passing", "wake_when_idle"),
         *("_ready", "_inbox", "_due", "_thread", "_fault", "_max_pending"),
         *("_owns_thread", "_binds_thread", "host_hook", "shutdown", "exit", "_jobs", "is_open"),
+        *("driver", "runner", "_timers", "_wall_timers", "_green", "_system_clock", "halt_at"),
     )
 
     def __init__(
-        self, source: Clock, driver: Driver, placement: Placement | None, options: LoopOptions
+        self,
+        source: Clock,
+        driver: Driver[EventLoop],
+        placement: Placement | None,
+        options: LoopOptions,
     ) -> None:
-        BaseLoop.__init__(self, source, driver, placement, options)
+        slow_ns, handler = options.slow_ns, options.error_handler
+        runner = Runner(OWN_LOOP if driver.owns_thread else USERS_LOOP, slow_ns, driver.spawn)
+        BaseLoop.__init__(
+            self, source, runner, placement, handler, slow_ns, driver.random, driver.inline
+        )
+        self.driver = driver
         self.wake_at = NEVER  # When the loop will next look of its own accord.
         self.sleeps = 0  # How many it has planned.
         # A driver may set this to spare later callers, but only after it has woken the loop: a
@@ -70,18 +83,17 @@ class EventLoop(BaseLoop):
         self.started = not driver.owns_thread  # Whether callers can do without `driver.start`.
         self.passing = False
         self.wake_when_idle = False  # Whether the driver wants to hear of the last job's end.
-        self.has_served = False  # Whether anything but a scope has given it a job.
         self._ready = ReadyQueue(self, self.runner, self.reporter)
         self._inbox = TimerInbox(self._timers, self._wall_timers)
-        self._due: list[Any] = []  # The timers of this pass, with None where one has run.
+        self._due: list[Timer] = []  # The timers of this pass that have yet to run.
         self._thread = 0
         self._fault: BaseException | None = None  # An error that is yet to be recovered from.
         self._max_pending = options.max_pending
         self._owns_thread = driver.owns_thread
         self._binds_thread = driver.binds_thread
         self.host_hook = -1  # The id of an asyncio host's hook: see `AsyncioDriver.in_loop`.
-        self.shutdown = Shutdown(self)
-        self.exit = ExitHandler(self, options)
+        self.shutdown = Shutdown(self, self)
+        self.exit = ExitHandler(self, self.shutdown, ForkHandler(self, self), options)
 
     def bind_thread(self, thread: int) -> None:
         """Say which thread is the loop, or 0 for none."""
@@ -95,26 +107,14 @@ class EventLoop(BaseLoop):
             return threading.get_ident() == self._thread
         return native.thread_id() == self._thread
 
-    def counts(self) -> tuple[int, int, int, int, int]:
-        return (
-            native.size(self._jobs),
-            native.count(self._completed),
-            native.count(self._failed),
-            native.count(self._cancelled),
-            native.count(self._rejected),
-        )
-
-    def pending(self) -> int:
-        return native.size(self._jobs)
-
-    def count_refusal(self) -> None:
-        native.bump(self._rejected)
+    def wait(self, future: FutureState, timeout_ns: int) -> bool:
+        return self.driver.wait(self, future, timeout_ns)
 
     # From any thread.
 
     def accept(self, job: Task) -> None:
         task = job
-        scope = task._owner.scope
+        scope = task._config.scope
         try:
             if not self._binds_thread:
                 self.in_loop()  # It notices a host loop that has closed.
@@ -122,12 +122,10 @@ class EventLoop(BaseLoop):
             if self._owns_thread:  # A pending job is not garbage, and a million slow each search.
                 native.hide(task)
             if scope is not None:
-                scope.members[task] = None
-            elif not task._flags & SCOPED:
-                self.has_served = True
+                scope.add(task)
             native.fence()
             if (
-                native.size(self._jobs) > self._max_pending
+                (self._max_pending != NEVER and self._is_over_the_limit())
                 or not self.is_open
                 or (scope is not None and scope.closed)
             ) and not self.shutdown.admit(task, self._max_pending):
@@ -137,7 +135,7 @@ class EventLoop(BaseLoop):
             if task._flags & TIMER:
                 timer: Any = task
                 self._arm(timer, timer._deadline)
-            elif task._owner.placement is None or not self._offer(task):
+            elif task._config.placement is None or not self._offer(task):
                 self._ready.append(task)
                 self._rouse()
             if not self.is_open:
@@ -146,17 +144,21 @@ class EventLoop(BaseLoop):
             task._withdraw()
             raise
 
+    def _is_over_the_limit(self) -> bool:
+        return native.size(self._jobs) + self.reporter.backlog() > self._max_pending
+
     def _offer(self, task: Task) -> bool:
         """During shutdown every task goes through the loop, which times the quiet period."""
-        if task._flags & ON_LOOP or not self.is_open:
+        placement = task._config.placement
+        if placement is None or task._flags & ON_LOOP or not self.is_open:
             return False
-        return task._owner.placement.offer(task)  # type: ignore[union-attr]
+        return placement.from_any_thread and placement.start(task, ASAP)
 
     def _arm(self, timer: Timer, deadline: int) -> None:
         """If `deadline` is stale, whoever has changed it will do this again."""
         queue = self._wall_timers if timer._flags & ON_WALL else self._timers
         if self.in_loop() and not queue.busy:
-            queue.file(timer)
+            queue.update(timer)
             may_sleep = not self.passing
         else:
             if self.is_open or native.load(self) != TERMINATED:
@@ -169,24 +171,25 @@ class EventLoop(BaseLoop):
             if deadline < self.wake_at and self.woken_from != self.sleeps:
                 self.driver.wake(self)
 
-    def update(self, timer: Any, word: int) -> None:
+    def update(self, timer: Timer, state: int) -> None:
         known = timer
         queue = self._wall_timers if known._flags & ON_WALL else self._timers
-        if word >= ASAP:
-            self._arm(known, word)
-            if known._slot == UNSEEN:
+        if state >= ASAP:
+            self._arm(known, state)
+            if known._bucket == UNSEEN:
                 self._inbox.note_move()
-        elif known._slot != UNSEEN and self.in_loop() and not queue.busy:
-            queue.file(known)
+        elif known._bucket != UNSEEN and self.in_loop() and not queue.busy:
+            queue.update(known)
         elif self.is_open or native.load(self) != TERMINATED:
-            self._inbox.discard(known, word)
+            self._inbox.discard(known, state)
         if not self.is_open:
             self.request_pass()  # This may be what termination was waiting for.
         elif self._inbox.backlog >= MOST_BACKLOG:
             self._inbox.backlog = 0
             self._rouse()  # It frees their memory.
 
-    def retire(self, task: Task, state: int) -> None:
+    def retire(self, job: Task, state: int) -> None:
+        task = job
         if task._flags & INTERNAL:
             native.leave(self._internal, task)
         elif native.leave(self._jobs, task):
@@ -200,6 +203,8 @@ class EventLoop(BaseLoop):
                 self._rouse()
 
     def enqueue(self, task: Task) -> None:
+        if task._flags & URGENT:
+            self.runner.urgent.append(task)
         self._ready.append(task)
         self._rouse()
         if native.load(self) == TERMINATED:
@@ -230,10 +235,9 @@ class EventLoop(BaseLoop):
         if asleep and not (self.passing and self.in_loop()):
             self.driver.wake(self)
 
-    def remove_run(self, run: RunInFlight) -> None:
-        self.in_flight.pop(run, None)
-        if not self.is_open:
-            self.request_pass()
+    def start(self) -> None:
+        if not self.started:
+            self.driver.start(self)
 
     def has_ready(self) -> bool:
         return bool(self._ready.entries)
@@ -259,7 +263,7 @@ class EventLoop(BaseLoop):
             return 0
         runner = self.runner
         before = runner.jobs_run
-        thread = outer = None
+        thread, outer = 0, None
         try:
             if not self._owns_thread:
                 thread = threading.get_ident() if self._green else native.thread_key()
@@ -281,8 +285,8 @@ class EventLoop(BaseLoop):
         finally:
             self.passing = False
             if outer is not None:
-                running_on[thread] = outer  # type: ignore[index]
-            elif thread is not None:
+                running_on[thread] = outer
+            elif not self._owns_thread:
                 running_on.pop(thread, None)
         return runner.jobs_run - before
 
@@ -295,35 +299,17 @@ class EventLoop(BaseLoop):
     def _run_pass(self) -> None:
         """Run the tasks that are ready, then the timers that are due."""
         due, runner = self._due, self.runner
-        count, forks = len(self._ready.entries), runner.forks
+        count = len(self._ready.entries)
         runner.now = self.now()
         if not self._catch_up():
             return
-        self._timers.take_due(runner.now, due)
-        if self._wall_timers.size:
-            self._take_wall_timers()
+        self._take_due(runner.now, due)
         if len(due) > 64:
             runner.now = self.now()
         if count:
             self._ready.run(count)
-        for turn in range(len(due)):
-            native.prefetch(due, turn + 8, 1)
-            timer = due[turn]
-            self._fire(timer, timer._filed_deadline, runner)
-            if runner.forks != forks:
-                return  # That job forked, and this is the child.
-            due[turn] = None
-            if turn & 255 == 255:
-                runner.yield_gil()
         if due:
-            due.clear()
-
-    def _take_wall_timers(self) -> None:
-        plain = len(self._due)
-        self._check_wall_clock()
-        self._wall_timers.take_due(self.clock.wall_ns(), self._due)
-        if 0 < plain < len(self._due):
-            self._due[:] = sorted(self._due, key=Timer._sort_key)
+            self._fire_all(due, runner)
 
     def _survive(self, error: BaseException) -> None:
         self._fault = error
@@ -336,10 +322,10 @@ class EventLoop(BaseLoop):
             pass
 
     def _recover(self) -> None:
-        self.runner.recover(self._fault)  # type: ignore[arg-type]
+        if self._fault is not None:
+            self.runner.recover(self._fault)
         for timer in self._due:
-            if timer is not None:
-                timer._refresh()
+            timer._refresh()
         self._due.clear()
         if native.load(self) != OPEN:
             self.request_pass()
@@ -381,11 +367,24 @@ class EventLoop(BaseLoop):
         native.fence()
         self._inbox.clear()
         self._ready.empty()
+        self.runner.urgent.clear()
+
+    def after_termination(self) -> None:
+        """Finished futures keep the loop alive, so it must keep nothing of the user's."""
+        self.reporter.flush()
+        self.reporter.error_handler = None
+        self.observers.clear()
+        self.recorders.clear()
+        self.driver.after_termination()
+        if self.config.placement is not None:
+            self.config.placement.after_termination()
 
     def start_afresh(self) -> None:
         """In a forked child: forget the parent's work, in whatever state its threads left it."""
-        for part in (self._ready.entries, self._due, self.in_flight, self.run_of):
+        for part in (self._ready.entries, self._due, self.runner.urgent):
             part.clear()
+        for runs in (self.waiting, self.in_flight, self.next_try, self.run_of):
+            runs.clear()
         self._inbox.clear()
         self._timers.clear()
         self._wall_timers.clear()
@@ -395,3 +394,9 @@ class EventLoop(BaseLoop):
         self.wake_at, self.woken_from, self._fault = NEVER, -1, None
         self.passing = self.wake_when_idle = False
         self.runner.forks += 1
+        self.shutdown.reset()
+        self.driver.after_fork(self)
+
+    def resume(self) -> None:
+        """In a forked child, which has jobs that survive."""
+        self.driver.resume_after_fork(self)

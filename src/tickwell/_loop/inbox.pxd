@@ -15,12 +15,12 @@ cdef class TimerInbox:
     cdef int64_t backlog
 
     cdef void add(self, Timer timer) except *
-    cdef void discard(self, Timer timer, int64_t word) except *
+    cdef void discard(self, Timer timer, int64_t state) except *
     cdef int note_move(self) except -1
     cdef bint has_cancelled(self) except -1
-    @cython.locals(filed=Py_ssize_t, swept=Py_ssize_t)
+    @cython.locals(queued=Py_ssize_t, swept=Py_ssize_t)
     cdef void deliver(self) except *
     @cython.locals(turn=Py_ssize_t)
     cdef int _drain(self, timers, Py_ssize_t count) except -1
-    cdef int _file(self, Timer timer) except -1
+    cdef int _queue(self, Timer timer) except -1
     cdef int clear(self) except -1

@@ -28,22 +28,22 @@ class TimerInbox:
         self.backlog = 0  # It is racy, which only makes the wake-up a little late.
 
     def add(self, timer: Timer) -> None:
-        if timer._slot != UNSEEN:
+        if timer._bucket != UNSEEN:
             self.backlog += 1
         elif len(self._new_timers) < _MOST_NEW:
             self._new_timers[timer] = None
             return
         self._moved_timers.append(timer)
 
-    def discard(self, timer: Timer, word: int) -> None:
+    def discard(self, timer: Timer, state: int) -> None:
         """Take note of a timer that is no longer waiting.
 
         One that is only paused stays among the new ones: that entry may be a `resume`'s by now.
         """
-        if timer._slot != UNSEEN:
+        if timer._bucket != UNSEEN:
             self._cancelled_timers.append(timer)
-        elif word > RUNNING or self._new_timers.pop(timer, self) is None:
-            return  # The loop reads the word after it has changed that slot.
+        elif state > RUNNING or self._new_timers.pop(timer, self) is None:
+            return  # The loop reads the state after it has changed that bucket.
         self.backlog += 1
 
     def note_move(self) -> None:
@@ -55,19 +55,19 @@ class TimerInbox:
         return bool(self._cancelled_timers)
 
     def deliver(self) -> None:
-        """On the loop: file every new and moved timer, and sweep out some cancelled ones."""
+        """On the loop: queue every new and moved timer, and sweep out some cancelled ones."""
         if not (self._new_timers or self._moved_timers or self._cancelled_timers):
             return
         try:
             self.busy = True
             self.backlog = 0
-            filed = len(self._new_timers) + len(self._moved_timers)
+            queued = len(self._new_timers) + len(self._moved_timers)
             for timer in list(self._new_timers):
-                self._file(timer)
+                self._queue(timer)
                 self._new_timers.pop(timer, None)
             self._drain(self._moved_timers, len(self._moved_timers))
             # It is enough to gain on any caller, and little enough to delay no timer.
-            swept = min(len(self._cancelled_timers), filed + MOST_BACKLOG)
+            swept = min(len(self._cancelled_timers), queued + MOST_BACKLOG)
             self._drain(self._cancelled_timers, swept)
             self.busy = False
         except BaseException:
@@ -76,13 +76,13 @@ class TimerInbox:
 
     def _drain(self, timers: deque[Timer], count: int) -> None:
         for turn in range(count):
-            self._file(timers[0])
+            self._queue(timers[0])
             timers.popleft()
             if turn & 255 == 255:
                 yield_gil()
 
-    def _file(self, timer: Timer) -> None:
-        (self._wall_timers if timer._flags & ON_WALL else self._timers).file(timer)
+    def _queue(self, timer: Timer) -> None:
+        (self._wall_timers if timer._flags & ON_WALL else self._timers).update(timer)
 
     def clear(self) -> None:
         for part in (self._new_timers, self._moved_timers, self._cancelled_timers):

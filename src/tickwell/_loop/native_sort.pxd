@@ -6,9 +6,9 @@ from tickwell._jobs.timer cimport Timer
 cdef inline int compare(const void *left, const void *right) noexcept:
     cdef PyObject *a = (<PyObject **>left)[0]
     cdef PyObject *b = (<PyObject **>right)[0]
-    if (<Timer>a)._filed_deadline != (<Timer>b)._filed_deadline:
-        return -1 if (<Timer>a)._filed_deadline < (<Timer>b)._filed_deadline else 1
-    return -1 if (<Timer>a)._filed_sequence < (<Timer>b)._filed_sequence else a != b
+    if (<Timer>a)._queued_deadline != (<Timer>b)._queued_deadline:
+        return -1 if (<Timer>a)._queued_deadline < (<Timer>b)._queued_deadline else 1
+    return -1 if (<Timer>a)._queued_sequence < (<Timer>b)._queued_sequence else a != b
 
 cdef extern from "<stdlib.h>":
     void qsort(void *, size_t, size_t, int (*)(const void *, const void *) noexcept)

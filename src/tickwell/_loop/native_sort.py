@@ -3,7 +3,7 @@
 from operator import attrgetter
 from typing import Any
 
-_order = attrgetter("_filed_deadline", "_filed_sequence")
+_order = attrgetter("_queued_deadline", "_queued_sequence")
 
 
 def sort(timers: list[Any], start: int) -> None:

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from tickwell._futures.owner cimport Loop
+from tickwell._jobs.job_loop cimport JobLoop
 from tickwell._jobs.task cimport Task
 from tickwell._loop.runner cimport Runner
 
@@ -10,7 +10,7 @@ cdef int64_t ASAP, INTERNAL
 @cython.final
 cdef class ReadyQueue:
     cdef object entries, append, _reporter
-    cdef Loop _loop
+    cdef JobLoop _loop
     cdef Runner _runner
 
     cdef bint take_back(self, message) except -1

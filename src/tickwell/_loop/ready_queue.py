@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from tickwell._futures.owner import Loop
+from tickwell._jobs.job_loop import JobLoop
 from tickwell._jobs.task import Task
 from tickwell._loop.reporter import Reporter
 from tickwell._loop.runner import Runner
@@ -17,7 +17,7 @@ from tickwell._util.states import ASAP, INTERNAL
 
 
 class ReadyQueue:
-    def __init__(self, loop: Loop, runner: Runner, reporter: Reporter) -> None:
+    def __init__(self, loop: JobLoop, runner: Runner, reporter: Reporter) -> None:
         self.entries: deque[Any] = deque()
         self.append = self.entries.append
         self._loop = loop
@@ -45,7 +45,7 @@ class ReadyQueue:
                 return  # That job forked, and this is the child.
             entries.popleft()
             if turn & 255 == 255:
-                runner.yield_gil()
+                runner.yield_gil(self._loop)
 
     def empty(self) -> None:
         """At the end: deliver the messages that are left. A task among them came too late."""

@@ -8,16 +8,17 @@ to finish a call, so a signal handler may shut down in the middle of one.
 
 from __future__ import annotations
 
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
-from tickwell._futures.future import Future
-from tickwell._futures.promise import Promise, new_promise
-from tickwell._futures.run import current_run
+from tickwell._jobs.closing import hurry_final_runs, periodic_last
+from tickwell._jobs.job_loop import JobLoop
 from tickwell._jobs.task import Task, name_of
+from tickwell._jobs.timer import Timer, call_at
+from tickwell._loop.base_loop import BaseLoop
+from tickwell._loop.termination import Termination
 from tickwell._util.clock import later
 from tickwell._util.errors import (
     QueueFullError,
@@ -25,7 +26,7 @@ from tickwell._util.errors import (
     ShutdownError,
     call_each,
     log,
-    quote,
+    some_of,
 )
 from tickwell._util.states import (
     ASAP,
@@ -40,50 +41,28 @@ from tickwell._util.states import (
     TIMER,
 )
 
-if TYPE_CHECKING:
-    from tickwell._futures.owner import Loop
-    from tickwell._loop.event_loop import EventLoop
-
 REFUSAL = "cannot schedule new futures after shutdown"
 
 _EVERY_TIMER = ASAP - 1  # A cutoff that is before any deadline.
 _LOOK_AGAIN_NS = 5 * 10**8  # An asyncio loop does not announce that it has closed.
 
 
-class Termination(Promise[None]):
-    """Done when all of `loops` have terminated. Nobody else can end it."""
+class Passes(Protocol):
+    """What shutdown needs of whatever makes a loop's passes."""
 
-    loops: tuple[EventLoop, ...]
-
-    set_result = try_set_result = Future.set_result  # type: ignore[assignment]
-    set_exception = try_set_exception = Future.set_exception  # type: ignore[assignment]
-
-    @classmethod
-    def of(cls, *loops: EventLoop) -> Termination:
-        termination: Termination = new_promise(cls, loops[0].owner)
-        termination.loops = loops
-        termination.set_uncancellable()
-        return termination
-
-    def _terminate(self) -> None:
-        Promise.try_set_result(self, None)
-
-    def _needs_this_thread(self) -> bool:
-        mine, thread = current_run(), threading.get_ident()
-        return any(
-            loop.in_loop()
-            or any(run.thread == thread for run in loop.shutdown.runs_off_loop())
-            or (mine is not None and mine.future._owner.loop is loop)
-            for loop in self.loops
-        )
+    def start(self) -> None: ...
+    def has_ready(self) -> bool: ...
+    def empty(self) -> None: ...
+    def after_termination(self) -> None: ...
 
 
 class Shutdown:
-    def __init__(self, loop: EventLoop) -> None:
+    def __init__(self, loop: BaseLoop, passes: Passes) -> None:
         self.termination = Termination.of(loop)
         self.alarm = NEVER  # When it next needs a pass.
-        self.asyncio_hosts: WeakKeyDictionary[Loop, None] = WeakKeyDictionary()  # Of `run_on`.
+        self.asyncio_hosts: WeakKeyDictionary[JobLoop, None] = WeakKeyDictionary()  # Of `run_on`.
         self._loop = loop
+        self._passes = passes
         self._halts = [NEVER]  # Racing requests each append, so that none is overwritten.
         self._cutoffs = [NEVER]
         self._quiet_periods: list[tuple[int, int]] = []  # Asked for when, and how long.
@@ -106,25 +85,11 @@ class Shutdown:
     def has_hooks(self) -> bool:
         return bool(self._hooks)
 
-    def is_idle(self) -> bool:
-        """Whether nothing is running off the loop, or waiting for a worker."""
-        placement = self._loop.owner.placement
-        # A worker hands a run over to `in_flight`, and the other way round, so we look twice.
-        if self._loop.in_flight or not (placement is None or placement.is_idle(self._loop)):
-            return False
-        return not self._loop.in_flight
-
-    def runs_off_loop(self) -> list[Any]:
-        """The workers' runners and the runs in flight. Each has `thread` and `current()`."""
-        placement = self._loop.owner.placement
-        runners = [] if placement is None else placement.runners()
-        return [*runners, *list(self._loop.in_flight)]
-
     # Requests, from any thread.
 
     def admit(self, job: Task, max_pending: int) -> bool:
         """Look at a job that may have to be refused. Returns whether it is still to be run."""
-        loop, scope = self._loop, job._owner.scope
+        loop, scope = self._loop, job._config.scope
         refusal: RejectedError
         if job.done():  # A shutdown can end it through its final run, before it is registered.
             job._refresh()
@@ -132,12 +97,12 @@ class Shutdown:
             refusal = ShutdownError(REFUSAL)
         elif scope is not None and scope.closed:
             refusal = ShutdownError(f"{REFUSAL}: the scope is closed, so make a new one")
-        elif loop.state() == SHUTTING_DOWN and job._flags & TIMER:
+        elif loop.state() == SHUTTING_DOWN and job._flags & TIMER and not job._runs_at_close():
             job.cancel()
             return False
-        elif loop.pending() > max_pending:
+        elif loop.pending() + loop.reporter.backlog() > max_pending:
             refusal = QueueFullError(
-                f"max_pending={max_pending} jobs are already unfinished: "
+                f"max_pending={max_pending} jobs are already unfinished or unreported: "
                 "wait for some, cancel some, or raise the limit"
             )
         else:
@@ -165,6 +130,11 @@ class Shutdown:
         self._quiet_periods.append((now, quiet_ns))
         self._lower(later(now, timeout_ns), _EVERY_TIMER)
         self._announce(SHUTTING_DOWN)
+        if not self._loop.is_idle():
+            call_at(self._loop, later(now, timeout_ns // 2), self.hurry_final_runs)
+
+    def hurry_final_runs(self) -> None:
+        hurry_final_runs(self._loop.internal_tasks())
 
     def orphan(self) -> None:
         """The executor has been dropped. This is a finalizer, so it must not start a thread."""
@@ -172,8 +142,8 @@ class Shutdown:
         self._loop.request_pass()
 
     def add_hook(self, hook: Callable[[], object]) -> None:
-        if not (self._hooks_closed or self._loop.started):
-            self._loop.driver.start(self._loop)
+        if not self._hooks_closed:
+            self._passes.start()
         key = object()
         self._hooks[key] = hook
         if self._hooks_closed and self._hooks.pop(key, None) is not None:
@@ -200,6 +170,9 @@ class Shutdown:
         try:
             self._loop.raise_state(state)
             self._sweep()
+            for job in list(self._loop.waiting):  # We may have interrupted whoever was queuing it.
+                if job._config.placement is not None:
+                    job._config.placement.hasten(job)
         finally:
             self._loop.post(_nothing)
 
@@ -216,16 +189,18 @@ class Shutdown:
         for task in loop.internal_tasks() if halted else ():
             if not task._flags & TIMER:
                 task._close()
-        for run, job in loop.in_flight.copy().items():
-            run.reconsider()
-            if halted:
-                loop.stop(job)
+        for job in list(loop.next_try):
+            job._reconsider()
+        for job in list(loop.run_of) if halted else ():
+            loop.post(job._stop)
         return spared
 
-    def _dooms(self, job: Any) -> bool:
+    def _dooms(self, job: Task) -> bool:
         if job._flags & PERIODIC:
             return True
-        return bool(job._flags & TIMER) and job._sort_key()[0] > self._loop.timer_cutoff
+        if not isinstance(job, Timer) or job._runs_at_close():
+            return False
+        return job._sort_key()[0] > self._loop.timer_cutoff
 
     # On the loop.
 
@@ -253,7 +228,7 @@ class Shutdown:
             # A worker says that it is busy and then reads `halt_at`, so we look a second time.
             self._lower(ASAP, NEVER)
             loop.raise_state(TERMINATING)
-            if self.is_idle():
+            if self._loop.is_idle():
                 self._terminate()
 
     def _is_unused(self) -> bool:
@@ -264,12 +239,12 @@ class Shutdown:
         while awaited and awaited[-1]._load() <= RUNNING:
             awaited.pop()
         # In this order: work that ends off the loop queues its report, and then leaves.
-        return not awaited and self.is_idle() and not self._loop.has_ready()
+        return not awaited and self._loop.is_idle() and not self._passes.has_ready()
 
     def _quiet_at(self) -> int:
         """When a graceful shutdown will have been quiet for long enough."""
         loop = self._loop
-        if not self._quiet_periods or not self.is_idle() or loop.has_ready():
+        if not self._quiet_periods or not self._loop.is_idle() or self._passes.has_ready():
             return NEVER
         if self._runs() != self._activity[0]:
             self._activity = (self._runs(), loop.now())
@@ -287,28 +262,18 @@ class Shutdown:
                 call_each("shutdown hook", self._take_hooks())
             self._hooks_closed = True
             call_each("shutdown hook", self._take_hooks())  # These came in the last instant.
-            loop.empty()
+            self._passes.empty()
             loop.raise_state(TERMINATED)
-            loop.empty()  # These came from callers who had not yet seen that.
+            self._passes.empty()  # These came from callers who had not yet seen that.
             for task in loop.internal_tasks():
                 task._close()
-            self._let_go()
+            self._passes.after_termination()
             self.termination._terminate()
         except KeyboardInterrupt:  # No step is done twice, so they are all taken again.
             self._terminate()
             raise
         finally:
             self.running_hooks = False
-
-    def _let_go(self) -> None:
-        """Finished futures keep the loop alive, so it must keep nothing of the user's."""
-        loop = self._loop
-        loop.reporter.flush()
-        loop.reporter.error_handler = None
-        loop.observers.clear()
-        loop.driver.after_termination()
-        if loop.owner.placement is not None:
-            loop.owner.placement.after_termination()
 
     def _take_hooks(self) -> Iterator[Callable[[], object]]:
         for key in list(self._hooks):
@@ -329,12 +294,3 @@ class Shutdown:
 
 def _nothing() -> None:
     pass
-
-
-def periodic_last(jobs: list[Task]) -> list[Task]:
-    """The order to cancel them in: a final run must see what the others' callbacks have done."""
-    return sorted(jobs, key=lambda job: job._flags & PERIODIC)
-
-
-def some_of(names: Iterable[str]) -> str:
-    return ", ".join(map(quote, list(dict.fromkeys(names))[:10]))

@@ -4,10 +4,10 @@
 Most timers are cancelled long before they are due, so sorting them is wasted. They wait unsorted
 in a hierarchical wheel, where adding and removing cost O(1). Time is cut into ticks of 16 µs, and a
 tick is read as digits of six bits. A timer's level is the highest digit in which its tick differs
-from the cursor's, and its slot is that digit, so slots in a higher place hold later timers.
+from the cursor's, and its bucket is that digit, so buckets in a higher place hold later timers.
 
-When the cursor reaches a slot, its timers cascade to lower levels. Those that it has reached
-themselves are in slot 0, which is a binary heap. A slot whose time is wholly past is simply sorted.
+When the cursor reaches a bucket, its timers cascade to lower levels. Those that it has reached
+themselves are in bucket 0, which is a binary heap. One that is wholly past is simply sorted.
 
 An exception in the middle of a change leaves the queue `damaged`, and the loop builds it again.
 """
@@ -19,10 +19,10 @@ from typing import Any
 from tickwell._jobs.timer import Timer
 from tickwell._loop import native_sort
 from tickwell._util import native
-from tickwell._util.states import ASAP, NEVER, UNFILED
+from tickwell._util.states import ASAP, NEVER, UNQUEUED
 
 _TICK_BITS = 14
-_SLOTS = 9 * 64
+_BUCKETS = 9 * 64
 _FEW = 16  # So few timers are cheaper to search, or to sort at once, than to cascade.
 
 
@@ -32,19 +32,19 @@ class TimerQueue:
 
     def clear(self) -> None:
         self._heap: list[Timer] = []
-        self._slots: list[Any] = [None] * _SLOTS
-        self._slots[0] = self._heap
-        self._earliest = _SLOTS  # No slot of the wheel before this one has a timer.
+        self._buckets: list[Any] = [None] * _BUCKETS
+        self._buckets[0] = self._heap
+        self._earliest = _BUCKETS  # No bucket of the wheel before this one has a timer.
         self._cursor = 0
         self.size = 0
         self.damaged = False
         self.busy = False  # A signal handler or finalizer that finds this set must keep out.
 
-    def file(self, timer: Timer) -> None:
-        """Add, move or remove `timer`, whichever makes the queue agree with its word."""
+    def update(self, timer: Timer) -> None:
+        """Add, move or remove `timer`, whichever makes the queue agree with its state."""
         try:
             self.busy = True
-            self._refile(timer)
+            self._requeue(timer)
             self.busy = False
         finally:
             self.damaged |= self.busy
@@ -82,22 +82,22 @@ class TimerQueue:
         while self.size:
             if self._heap:
                 top = self._heap[0]
-                if top._filed_deadline > by:
+                if top._queued_deadline > by:
                     break
                 if self._is_fresh(top):
                     self._remove(top)
                     return top
-                self._refile(top)
+                self._requeue(top)
             elif not self._advance(by >> _TICK_BITS):
                 break
         return None
 
     def _take_due(self, by: int, taken: list[Any]) -> None:
         while self.size:
-            slot = 0 if self._heap else self._earliest_slot()
-            if self._last_tick_of(slot) < by >> _TICK_BITS:
-                self._take_slot(slot, taken)
-            elif slot != 0:
+            bucket = 0 if self._heap else self._earliest_bucket()
+            if self._last_tick_of(bucket) < by >> _TICK_BITS:
+                self._take_bucket(bucket, taken)
+            elif bucket != 0:
                 if not self._advance(by >> _TICK_BITS):
                     break
             elif (timer := self._take_first(by)) is not None:
@@ -105,18 +105,18 @@ class TimerQueue:
             else:
                 break
 
-    def _take_slot(self, slot: int, taken: list[Any]) -> None:
+    def _take_bucket(self, bucket: int, taken: list[Any]) -> None:
         """Its timers are all due, and one sort is quicker than passing each through the heap."""
         start = len(taken)
-        while self._slots[slot]:  # One that has been pushed back may be filed here again.
-            timers = self._detach(slot)
+        while self._buckets[bucket]:  # One that has been pushed back may be queued here again.
+            timers = self._detach(bucket)
             self.size -= len(timers)
             for timer in timers:
-                timer._slot = UNFILED
+                timer._bucket = UNQUEUED
                 if self._is_fresh(timer):
                     native.append(taken, timer)
                 else:
-                    self._refile(timer)
+                    self._requeue(timer)
         if len(taken) > start + 1:
             native_sort.sort(taken, start)
 
@@ -125,107 +125,109 @@ class TimerQueue:
             if self._heap:
                 top = self._heap[0]
             else:
-                slot = self._earliest_slot()
-                timers = self._slots[slot]
+                bucket = self._earliest_bucket()
+                timers = self._buckets[bucket]
                 if len(timers) > _FEW:
-                    start = self._start_of(slot)
+                    start = self._start_of(bucket)
                     if not exact:
                         return start << _TICK_BITS
                     self._advance(start)
                     continue
                 top = timers[0]
                 for timer in timers:
-                    if timer._filed_deadline < top._filed_deadline:
+                    if timer._queued_deadline < top._queued_deadline:
                         top = timer
             if self._is_fresh(top):
-                return top._filed_deadline
-            self._refile(top)
+                return top._queued_deadline
+            self._requeue(top)
         return NEVER
 
     def _is_fresh(self, timer: Timer) -> bool:
         """It is not if it has been pushed back, or cancelled from another thread."""
-        word: int = native.load(timer)
-        return word == timer._filed_deadline and timer._sequence == timer._filed_sequence
+        state: int = native.load(timer)
+        return state == timer._queued_deadline and timer._sequence == timer._queued_sequence
 
-    def _refile(self, timer: Timer) -> None:
-        if timer._slot >= 0:
+    def _requeue(self, timer: Timer) -> None:
+        if timer._bucket >= 0:
             self._remove(timer)
         else:
-            timer._slot = UNFILED  # Before the word is read, so that a canceller knows to tell us.
+            timer._bucket = (
+                UNQUEUED  # Before the state is read, so that a canceller knows to tell us.
+            )
             native.fence()
-        word = native.load(timer)
-        if ASAP <= word < NEVER:
-            timer._filed_deadline = word
-            timer._filed_sequence = timer._sequence
+        state = native.load(timer)
+        if ASAP <= state < NEVER:
+            timer._queued_deadline = state
+            timer._queued_sequence = timer._sequence
             self._insert(timer)
             self.size += 1
 
     def _insert(self, timer: Timer) -> None:
-        tick = timer._filed_deadline >> _TICK_BITS
+        tick = timer._queued_deadline >> _TICK_BITS
         if tick <= self._cursor:
-            timer._slot = 0
+            timer._bucket = 0
             native.append(self._heap, timer)
             self._sift_up(timer, len(self._heap) - 1)
         else:
             level = (native.bit_length(tick ^ self._cursor) - 1) // 6
-            slot = level << 6 | (tick >> 6 * level) & 63
-            timers = self._slots[slot]
+            bucket = level << 6 | (tick >> 6 * level) & 63
+            timers = self._buckets[bucket]
             if timers is None:
-                timers = self._slots[slot] = native.new_list()
-            timer._slot = slot
+                timers = self._buckets[bucket] = native.new_list()
+            timer._bucket = bucket
             timer._index = len(timers)
             native.append(timers, timer)
-            if slot < self._earliest:
-                self._earliest = slot
+            if bucket < self._earliest:
+                self._earliest = bucket
 
     def _remove(self, timer: Timer) -> None:
         """Fill the timer's place with the last of its list."""
-        slot, index = timer._slot, timer._index
-        timers = self._slots[slot]
-        timer._slot = UNFILED
+        bucket, index = timer._bucket, timer._index
+        timers = self._buckets[bucket]
+        timer._bucket = UNQUEUED
         # It is missing if it had ended when the queue was built again.
         if timers is not None and index < len(timers) and timers[index] is timer:
             last = native.pop(timers)
             self.size -= 1
-            if last is not timer and slot == 0:
+            if last is not timer and bucket == 0:
                 self._sift_up(last, self._sink_hole(index))
             elif last is not timer:
                 timers[index] = last
                 last._index = index
 
-    def _earliest_slot(self) -> int:
-        slots, slot = self._slots, self._earliest
-        timers = slots[slot]
+    def _earliest_bucket(self) -> int:
+        buckets, bucket = self._buckets, self._earliest
+        timers = buckets[bucket]
         while not timers:
-            slot += 1
-            timers = slots[slot]
-        self._earliest = slot
-        return slot
+            bucket += 1
+            timers = buckets[bucket]
+        self._earliest = bucket
+        return bucket
 
-    def _start_of(self, slot: int) -> int:
-        shift = 6 * (slot >> 6)
-        return (self._cursor >> shift >> 6 << 6 | slot & 63) << shift
+    def _start_of(self, bucket: int) -> int:
+        shift = 6 * (bucket >> 6)
+        return (self._cursor >> shift >> 6 << 6 | bucket & 63) << shift
 
-    def _last_tick_of(self, slot: int) -> int:
+    def _last_tick_of(self, bucket: int) -> int:
         width = 1
-        width <<= 6 * (slot >> 6)
-        return self._cursor if slot == 0 else self._start_of(slot) + width - 1
+        width <<= 6 * (bucket >> 6)
+        return self._cursor if bucket == 0 else self._start_of(bucket) + width - 1
 
-    def _detach(self, slot: int) -> list[Timer]:
-        timers: list[Timer] = self._slots[slot]
-        self._slots[slot] = None
-        if slot == 0:
-            self._heap = self._slots[0] = native.new_list()
+    def _detach(self, bucket: int) -> list[Timer]:
+        timers: list[Timer] = self._buckets[bucket]
+        self._buckets[bucket] = None
+        if bucket == 0:
+            self._heap = self._buckets[0] = native.new_list()
         return timers
 
     def _advance(self, tick: int) -> bool:
-        """Cascade the earliest slot, if it begins by `tick`. The heap is empty."""
-        slot = self._earliest_slot()
-        start = self._start_of(slot)
+        """Cascade the earliest bucket, if it begins by `tick`. The heap is empty."""
+        bucket = self._earliest_bucket()
+        start = self._start_of(bucket)
         if start > tick:
             return False
-        timers = self._detach(slot)
-        self._cursor = start if len(timers) > _FEW else min(tick, self._last_tick_of(slot))
+        timers = self._detach(bucket)
+        self._cursor = start if len(timers) > _FEW else min(tick, self._last_tick_of(bucket))
         for index in range(len(timers)):
             native.prefetch(timers, index + 8, 1)
             self._insert(timers[index])
@@ -240,10 +242,10 @@ class TimerQueue:
             if child + 1 < size:
                 left, right = heap[child], heap[child + 1]
                 # Adding the comparison spares the processor a branch that it cannot predict.
-                if right._filed_deadline != left._filed_deadline:
-                    child += right._filed_deadline < left._filed_deadline
+                if right._queued_deadline != left._queued_deadline:
+                    child += right._queued_deadline < left._queued_deadline
                 else:
-                    child += right._filed_sequence < left._filed_sequence
+                    child += right._queued_sequence < left._queued_sequence
             winner = heap[child]
             heap[hole] = winner
             winner._index = hole
@@ -253,13 +255,13 @@ class TimerQueue:
 
     def _sift_up(self, timer: Timer, hole: int) -> None:
         heap = self._heap
-        deadline = timer._filed_deadline
+        deadline = timer._queued_deadline
         while hole > 0:
             above = (hole - 1) >> 1
             parent = heap[above]
-            if parent._filed_deadline < deadline or (
-                parent._filed_deadline == deadline
-                and parent._filed_sequence < timer._filed_sequence
+            if parent._queued_deadline < deadline or (
+                parent._queued_deadline == deadline
+                and parent._queued_sequence < timer._queued_sequence
             ):
                 break
             heap[hole] = parent

@@ -2,132 +2,161 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
+from concurrent.futures import Future as StandardFuture
 from contextvars import Context
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from tickwell._futures.owner import Loop, Owner
-from tickwell._futures.run import Run, running_on
-from tickwell._jobs.placement import Placement, RunInFlight, end_run
+from tickwell._jobs.around import call_for
+from tickwell._jobs.config import Placement
+from tickwell._jobs.in_flight import TryInFlight
+from tickwell._jobs.results import not_awaited
 from tickwell._jobs.retry import cancellation
-from tickwell._jobs.task import Task, TaskFuture, begin, new_task, release
-from tickwell._loop.driver import AFTER_ITS_USERS
+from tickwell._jobs.run import running_on
+from tickwell._jobs.task import Task, TaskFuture, begin, new_task
+from tickwell._jobs.timer import call_at
 from tickwell._loop.event_loop import EventLoop
+from tickwell._placement.run_on import (
+    HasLoops,
+    is_dask,
+    is_in_another_process,
+    is_thread_pool,
+    refuse_around,
+)
 from tickwell._util import native, process
-from tickwell._util.errors import RejectedError, not_awaited, quote
-from tickwell._util.states import ASAP, DAEMON, PERIODIC, SCOPED, SUBMITTED
+from tickwell._util.clock import later
+from tickwell._util.durations import SECOND
+from tickwell._util.errors import RejectedError, quote
+from tickwell._util.states import ASAP, DAEMON, NEVER, SUBMITTED
 
-RunOn = Executor | Literal["loop"] | None
-
-
-class HasLoops:
-    """The shipped executors and groups."""
-
-    __slots__ = ()
-
-    _job_owner: Any
-
-    def _loops(self) -> list[EventLoop]:
-        raise NotImplementedError
-
-
-def check_run_on(run_on: object) -> Executor | None:
-    """The executor that `run_on` names, or None for the loop."""
-    if isinstance(run_on, Executor):
-        return run_on
-    if isinstance(run_on, str) and run_on.strip().lower() == "loop":
-        return None
-    if callable(run_on):
-        raise TypeError(f"run_on must be an executor, not {quote(run_on)}: call it to get one")
-    raise (ValueError if isinstance(run_on, str) else TypeError)(
-        'run_on must be "loop" or a concurrent.futures.Executor, such as tickwell.blocking() '
-        f"or Dask's client.get_executor(pure=False), not {quote(run_on)}"
-    )
+_FIRST_LOOK_NS = 10**6
 
 
 class External(Placement):
-    """A job has started once it is handed over."""
+    """A job can no longer be cancelled once it is handed over. Its time counts from its start.
+
+    In this process we see the function start. Elsewhere we look at its future now and then.
+    """
+
+    __slots__ = ("_asyncio_host", "_in_flight", "_is_dask", "_is_far", "_is_near", "_target")
 
     def __init__(self, target: Executor) -> None:
-        self._target: Any = target
         hosts = target._loops() if isinstance(target, HasLoops) else []
-        self._is_ours = bool(hosts)
-        # Dask's cancel() succeeds on a call that is running, and then never says when it ends.
-        self._can_cancel = not any(
-            cls.__module__.startswith("distributed.") for cls in type(target).__mro__
-        )
-        self.asyncio_host = next((host for host in hosts if host.awaits), None)
-        self.awaits = self.asyncio_host is not None
+        self._asyncio_host = next((host for host in hosts if host.awaits), None)
+        Placement.__init__(self, False, self._asyncio_host is not None)
+        self._target: Executor | None = target
+        self._is_dask = is_dask(target)
+        self._is_far = is_in_another_process(target)
+        self._is_near = is_thread_pool(target) or (bool(hosts) and not self._is_far)
+        self._in_flight: dict[RemoteRun, None] = {}
         for host in hosts:
-            host.exit.wave = max(host.exit.wave, AFTER_ITS_USERS)
+            host.exit.wave = max(host.exit.wave, process.AFTER_ITS_USERS)
 
-    def start(self, job: Task, word: int) -> None:
-        loop = job._owner.loop
-        started = loop.now()
-        if not begin(job, word, started):
-            release(job)
-            return
-        if self.asyncio_host is not None and isinstance(loop, EventLoop):
-            loop.shutdown.asyncio_hosts[self.asyncio_host] = None
-        submit = self._target.submit
-        if self._is_ours and job._flags & SCOPED:
-            submit = partial(_submit_for_scope, self._target._job_owner, job._flags)
-        RemoteRun(job, started, self._can_cancel).hand_over(submit)
+    def start(self, job: Task, state: int) -> bool:
+        loop, target = job._config.loop, self._target
+        if target is None or (process.exiting and is_thread_pool(target)):
+            return False  # By now a standard pool has ended its threads, and refuses all work.
+        now = loop.now()
+        if not begin(job, state, now):
+            job._returned()
+            return True
+        if self._asyncio_host is not None and isinstance(loop, EventLoop):
+            loop.shutdown.asyncio_hosts[self._asyncio_host] = None
+        run = RemoteRun(job, now, self.awaits, self._in_flight)
+        unseen = self._is_far or (not self._is_near and job._config.timeout_ns != NEVER)
+        run.hand_over(partial(self._submit, target, run, job), self._is_far)
+        if self._is_dask:  # Its futures never say that they are running.
+            run.note_start()
+        elif unseen:
+            run.look(_FIRST_LOOK_NS)
+        return True
+
+    def _submit(self, target: Executor, run: RemoteRun, job: Task) -> StandardFuture[Any]:
+        if self._is_dask:  # Calls that look alike would otherwise share a key, and so one run.
+            submit: Callable[..., StandardFuture[Any]] = target.submit
+            return submit(run, key=f"{job._name}-{os.urandom(16).hex()}")
+        if not (job._flags & DAEMON and isinstance(target, HasLoops)):
+            return target.submit(run)
+        config = target._job_config
+        task: TaskFuture[Any] = new_task(TaskFuture, config, ASAP, SUBMITTED | DAEMON, run, ())
+        task._name = job._name
+        config.loop.accept(task)
+        return task
+
+    def free_workers(self) -> int:
+        workers = getattr(self._target, "_max_workers", None)
+        return max(workers - len(self._in_flight), 0) if isinstance(workers, int) else NEVER
 
     def after_termination(self) -> None:
-        self._target = self.asyncio_host = None
+        self._target = self._asyncio_host = None
 
 
-def _submit_for_scope(owner: Owner, flags: int, run: RemoteRun) -> Task:
-    """Our executors treat a scope's work differently when they idle, and at exit."""
-    task: Task = new_task(TaskFuture, owner, ASAP, SUBMITTED | flags & (SCOPED | DAEMON), run, ())
-    task._name = run.__qualname__
-    owner.loop.accept(task)
-    return task
-
-
-class RemoteRun(RunInFlight):
+class RemoteRun(TryInFlight):
     """Calling it makes the job's call. Pickling it leaves behind all but that call."""
 
-    def __init__(self, job: Task, started: int, can_cancel: bool) -> None:
-        context = job._context
+    def __init__(self, job: Task, now: int, awaits: bool, peers: dict[RemoteRun, None]) -> None:
         self.__qualname__ = job._name  # It is what the other executor will call it.
-        self.context: Context | None = Context() if context is None else context
-        if context is not None and job._flags & PERIODIC:
-            self.context = context.copy()
-        self._job: Task | None = job
-        self._loop: Loop = job._owner.loop
-        self._started = started
-        self._call: Callable[[], Any] | None = partial(job._fn, *job._args)
-        self._remote: Any = None  # The other executor's future.
-        self._can_cancel = can_cancel
-        self._stopping = False
+        self.context: Context | None = Context() if job._context is None else job._context.copy()
+        fn, args = call_for(job, awaits)
+        self._call: Callable[[], Any] | None = partial(fn, *args)
+        self._has_around = fn is not job._fn
+        self._remote: StandardFuture[Any] | None = None
+        self._stopping = self._declined = False
+        self._peers = peers
+        self.enter(job, now)
 
-    def hand_over(self, submit: Callable[[RemoteRun], Any]) -> None:
-        job, refused = self._job, [None]
-        assert job is not None
+    def hand_over(self, submit: Callable[[], StandardFuture[Any]], is_far: bool) -> None:
+        job, refused = self.task, list[BaseException | None]([None])
         try:
-            self._loop.add_run(self, job)
-            native.call(Context(), self._submit, (submit,), refused)
+            self._peers[self] = None
+            if is_far and job is not None and not job._may_start(self.started):
+                self._end(None, None, abort=True)
+                return
+            native.call(Context(), self._follow, (submit,), refused)
             if isinstance(refused[0], KeyboardInterrupt):
                 raise refused[0]
         except BaseException as error:
             self._end(None, error)
             raise
         if refused[0] is not None:
+            if job is not None:
+                job._turned_away()
             self._end(None, refused[0])
 
-    def _submit(self, submit: Callable[[RemoteRun], Any]) -> None:
-        self._remote = submit(self)
+    def _follow(self, submit: Callable[[], StandardFuture[Any]]) -> None:
+        self._remote = submit()
         self._remote.add_done_callback(self._on_remote_done)
 
+    def note_start(self) -> None:
+        if (job := self.task) is not None and self.start(job._config.loop.now()):
+            self.arm()
+
+    def look(self, wait_ns: int) -> None:
+        """On the loop: see whether it has started, and if not, look again after `wait_ns`."""
+        job, remote = self.task, self._remote
+        if job is None or remote is None or self.has_started():
+            return
+        if remote.running():
+            self.note_start()
+            return
+        loop = job._config.loop
+        self.started = loop.now()  # It will have started no sooner, if we never see it running.
+        longest = min(max(job._config.timeout_ns // 10, SECOND // 10), SECOND)
+        call_at(loop, later(self.started, wait_ns), partial(self.look, min(2 * wait_ns, longest)))
+
     def __call__(self) -> Any:
-        context, call = self.context, self._call
-        if context is None or call is None:
+        job, context, call = self.task, self.context, self._call
+        if job is None or context is None or call is None:
             raise RejectedError("the run has been given up")
+        if not job._may_start(job._config.loop.now()):
+            self._declined = True
+            return None
+        del job
+        self.note_start()
         thread = threading.get_ident()
         outer = running_on.get(thread)
         try:
@@ -142,45 +171,38 @@ class RemoteRun(RunInFlight):
                 running_on[thread] = outer
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._has_around:
+            refuse_around()
         return partial, (self._call,)
 
-    def current(self) -> Run | None:
-        job = self._job
-        return None if job is None else job._current(self._started)
-
-    def stop(self, if_queued: bool = False) -> None:
+    def stop(self) -> None:
         remote = self._remote
-        if remote is None or self._stopping:
-            return
-        if if_queued and self._can_cancel:
+        if isinstance(remote, Task) and remote._config.loop.awaits and not self._stopping:
             self._stopping = True
             remote.cancel()
-        elif isinstance(remote, Task) and remote._owner.loop.awaits:
-            self._stopping = True
-            remote._owner.loop.interrupt(remote)
 
     def abandon(self) -> None:
         if isinstance(remote := self._remote, Task):  # Its host need not wait for it again.
-            remote._owner.loop.exit.abandoned.add(remote)  # type: ignore[attr-defined]
+            remote._flags |= DAEMON
 
-    def _on_remote_done(self, remote: Any) -> None:
+    def _on_remote_done(self, remote: StandardFuture[Any]) -> None:
         self.thread = threading.get_ident()  # Callbacks run here, and one may call shutdown().
-        name = self.__qualname__
+        name, job = self.__qualname__, self.task
         if remote.cancelled():
             refusal = cancellation(f"job {quote(name)} was cancelled by its run_on executor")
-            daemon = isinstance(remote, Task) and remote._flags & DAEMON
-            self._end(None, refusal, abort=self._stopping or bool(daemon and process.exiting))
+            daemon = job is not None and job._flags & DAEMON and process.exiting
+            if job is not None:
+                job._turned_away()
+            self._end(None, refusal, abort=self._stopping or bool(daemon))
         elif (error := remote.exception()) is None:
-            self._end(remote.result(), None)
+            self._end(remote.result(), None, abort=self._declined)
         elif type(error) is TypeError and "pickle 'coroutine'" in str(error):
-            self._end(None, not_awaited(name))  # That was in another process.
+            self._end(None, not_awaited(name, "a coroutine"))  # That was in another process.
         else:
             self._end(None, error)
 
     def _end(self, value: Any, error: BaseException | None, abort: bool = False) -> None:
-        # The other executor may hold on to us for a while, so we let go of the job.
-        job, self._job = self._job, None
         self.context = self._call = None  # One longer assignment would need memory for a tuple.
-        if job is not None:
-            end_run(job, self, value, error, self._started, abort)
-            self._remote = None
+        self._peers.pop(self, None)
+        self.end(value, error, abort)
+        self._remote = None

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import traceback
 
-from tickwell._futures.run import Run
-from tickwell._loop.event_loop import EventLoop
-from tickwell._util.errors import log, quote
+from tickwell._jobs.run import Run
+from tickwell._loop.base_loop import BaseLoop
+from tickwell._util.errors import log
 from tickwell._util.threads import Wakeup, frame_of
 
 
 class Watchdog:
-    def __init__(self, loop: EventLoop, limit_ns: int) -> None:
+    def __init__(self, loop: BaseLoop, limit_ns: int) -> None:
         self._loop = loop
         self._limit_ns = limit_ns
         self._stop = Wakeup()
@@ -31,11 +31,11 @@ class Watchdog:
     def _inspect(self) -> int:
         """Report what is stuck, and return how long it is until anything else can be."""
         loop, sleep_ns = self._loop, self._limit_ns
-        for runner in [loop.runner, *loop.shutdown.runs_off_loop()]:
+        for runner in [loop.runner, *list(loop.in_flight)]:
             thread, run = runner.thread, runner.current()
             if not thread or run is None:
                 continue
-            started = getattr(run._task, "started", run.started_ns)  # A try has its own.
+            started = run._try_started
             age = loop.now() - started
             if age < self._limit_ns:
                 sleep_ns = min(sleep_ns, self._limit_ns - age)
@@ -48,8 +48,8 @@ class Watchdog:
 def _report(run: Run, age_ns: int, thread: int, on_loop: bool) -> None:
     frame = frame_of(thread)
     log.warning(
-        "job %s has been running for %.3f s %s. It is at:\n%s",
-        quote(run.name),
+        "%s has been running for %.3f s %s. It is at:\n%s",
+        run._title,
         age_ns / 1e9,
         "on the loop, and every other job is waiting: move it with run_on=tickwell.blocking()"
         if on_loop

@@ -1,8 +1,7 @@
-from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.stdint cimport int32_t, int64_t
 
 cdef class Atomic:
-    cdef int64_t _word
+    cdef int64_t _value
     cdef readonly object _side
     cdef object _outcome
-    cdef int32_t _registered_at  # Its index in a registry, plus one.
-    cdef readonly uint16_t _flags  # Task's. It fits in the padding here.
+    cdef int32_t _indexes[2]  # Its index in a loop's registry and in a scope's, plus one.

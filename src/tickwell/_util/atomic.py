@@ -6,9 +6,9 @@ if TYPE_CHECKING:
 
 
 class Atomic:
-    """A word that any thread may swap, and a reference, `_side`, that is set at most once."""
+    """An integer that any thread may swap, and a reference, `_side`, that is set at most once."""
 
-    __slots__ = ("_side", "_word")
+    __slots__ = ("_side", "_value")
 
     if TYPE_CHECKING:
         _side: Any

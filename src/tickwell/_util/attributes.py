@@ -19,6 +19,10 @@ class OnFirstUse:
         return vars(instance).setdefault(self._name, self._make(instance))
 
 
+def on_first_use(make: Callable[[Any], object]) -> Any:
+    return OnFirstUse(make)
+
+
 def set_by_init() -> Any:
     """For an attribute that is missing only if a subclass has skipped our `__init__`."""
     return OnFirstUse(_skipped_init)

@@ -1,6 +1,6 @@
 """An immutable value that any thread may replace without a lock."""
 
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from tickwell._util import native
 
@@ -8,14 +8,13 @@ T = TypeVar("T")
 
 
 class Cell(Generic[T]):
-    __slots__ = ("_side", "_word")
+    __slots__ = ("_side", "_value")
 
     def __init__(self, value: T) -> None:
         native.init(self, value)
 
     def get(self) -> T:
-        value: T = native.load(self)
-        return value
+        return cast(T, native.load(self))
 
     def swap(self, old: T, new: T) -> bool:
         """Replace the value if it is still `old`."""

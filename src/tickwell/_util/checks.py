@@ -1,5 +1,6 @@
 """Checks of arguments, each with a message that names the cause and the fix."""
 
+from collections.abc import Callable
 from contextvars import Context
 from types import CodeType, CoroutineType
 from typing import Any
@@ -53,6 +54,33 @@ def whole_number(value: Any, what: str, *, least: int) -> int:
     if (number := int(value)) < least:
         raise ValueError(f"{what} must be {least} or more, not {quote(value)}")
     return number
+
+
+def check_arguments(fn: Callable[..., object], args: tuple[object, ...]) -> None:
+    """For a call that is made hours later. A decorator may take other arguments than it wraps."""
+    import inspect
+
+    try:
+        signature = inspect.signature(fn, follow_wrapped=False)
+    except (TypeError, ValueError):  # Many built-in functions do not say what they take.
+        return
+    try:
+        signature.bind(*args)
+    except TypeError as problem:
+        raise TypeError(
+            f"{quote(getattr(fn, '__qualname__', fn))} cannot be called with {len(args)} "
+            f"argument(s), {problem}: give its arguments after it, and its keywords in "
+            "functools.partial(fn, ...)"
+        ) from None
+
+
+def checked_flag(value: object, what: str) -> bool:
+    if isinstance(value, str | bytes):
+        raise TypeError(
+            f"{what} must be True or False, not the string {quote(value)}, which would count as "
+            f"{bool(value)}: convert it first"
+        )
+    return bool(value)
 
 
 def checked_name(name: object) -> str:

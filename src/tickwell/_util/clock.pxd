@@ -12,4 +12,6 @@ cpdef int64_t to_ns(object duration, str what) except -1
 @cython.locals(seconds=double, ns=int64_t)
 cpdef int64_t after(int64_t instant, object duration, str what) except? -1
 
+cdef int64_t _convert(object duration, str what) except -1
+
 cpdef int64_t later(int64_t instant, int64_t ns) noexcept

@@ -11,6 +11,7 @@ Duration = float | timedelta
 
 SECOND = 10**9
 MINUTE = 60 * SECOND
+YEAR = 366 * 86_400 * SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -48,14 +49,24 @@ def positive_ns(duration: Any, what: str) -> int:
     ns = to_signed_ns(duration, what)
     if ns <= 0:
         raise ValueError(f"{what} must be more than 0, not {quote(duration)}: give it in seconds")
-    return min(ns, NEVER)
+    return refuse_timestamp(duration, min(ns, NEVER), what)
 
 
 def nonnegative_ns(duration: Any, what: str) -> int:
     ns = to_signed_ns(duration, what)
     if ns < 0:
         raise ValueError(f"{what} must be 0 or more, not {quote(duration)}")
-    return min(ns, NEVER)
+    return refuse_timestamp(duration, min(ns, NEVER), what)
+
+
+def refuse_timestamp(duration: object, ns: int, what: str) -> int:
+    """Returns `ns`, unless the number that it came from is a Unix time given as a duration."""
+    if ns > YEAR and not isinstance(duration, timedelta) and abs(ns - wall_ns()) <= YEAR:
+        raise ValueError(
+            f"{what}={quote(duration)} looks like a Unix timestamp, and would last for decades: "
+            "give the seconds from now, or use schedule_at(datetime.fromtimestamp(when, UTC), fn)"
+        )
+    return ns
 
 
 def to_signed_ns(duration: Any, what: str) -> int:
@@ -102,6 +113,17 @@ def to_instant(ns: Any, what: str) -> int:
             f"{what} must be an int, on the clock of executor.clock.now_ns(), not {quote(ns)}"
         )
     return clamp(ns.__index__())
+
+
+def to_deadline(ns: object, clock: Clock) -> int:
+    deadline = to_instant(ns, "deadline_ns")
+    is_unix_time = deadline > YEAR and abs(deadline - wall_ns()) <= YEAR
+    if is_unix_time and abs(deadline - clock.now_ns()) > YEAR:
+        raise ValueError(
+            f"deadline_ns={deadline} looks like a Unix timestamp, and is decades away on this "
+            "clock: count from executor.clock.now_ns(), or use schedule_at() for a time of day"
+        )
+    return deadline
 
 
 def to_wall_ns(when: datetime, what: str) -> int:

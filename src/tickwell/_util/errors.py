@@ -38,14 +38,6 @@ class StopRepeating(Exception):
     __module__ = "tickwell"
 
 
-class ClaimOutcome(Exception):
-    """What a claimed run raises for its calendar to settle. No user sees it."""
-
-
-class SlotTaken(ClaimOutcome):
-    """Another process has claimed this run."""
-
-
 class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
         """A broken handler or stream costs the one record, and never stops its caller."""
@@ -80,13 +72,6 @@ def missing_extra(feature: str, extra: str) -> ImportError:
     return ImportError(f"{feature} needs the {extra!r} extra: pip install 'tickwell[{extra}]'")
 
 
-def not_awaited(name: str) -> TypeError:
-    return TypeError(
-        f"job {quote(name)} returned a coroutine, and nothing here awaits it: run it on the loop "
-        "of a tickwell.aio.AsyncioExecutor, either scheduled there or with that as its run_on"
-    )
-
-
 def wait_for_memory() -> None:
     """Before a last resort, without which a future would never end. It gives up after 2 s."""
     tries = 0  # A small integer needs no memory, and a range would.
@@ -97,6 +82,10 @@ def wait_for_memory() -> None:
         except MemoryError:
             tries += 1
             time.sleep(0.01)
+
+
+def some_of(names: Iterable[str]) -> str:
+    return ", ".join(map(quote, list(dict.fromkeys(names))[:10]))
 
 
 def call_each(role: str, fns: Iterable[Callable[..., Any]], *args: Any) -> bool:

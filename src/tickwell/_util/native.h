@@ -9,24 +9,22 @@
 #endif
 
 #ifdef Py_GIL_DISABLED
-#define tw_load(word) _Py_atomic_load_int64(word)
-#define tw_add(word, n) _Py_atomic_add_int64(word, n)
+#define tw_load(atomic) _Py_atomic_load_int64(atomic)
+#define tw_add(atomic, n) _Py_atomic_add_int64(atomic, n)
 #define tw_fence() _Py_atomic_fence_seq_cst()
-/* Its holder runs no Python and never detaches, so a fork cannot find it held. */
-static inline void tw_lock(PyObject *thing) {
-    uint8_t free = 0;
-    while (!_Py_atomic_compare_exchange_uint8(&thing->ob_mutex._bits, &free, 1)) free = 0;
-}
-#define tw_unlock(thing) PyMutex_Unlock(&(thing)->ob_mutex)
+/* Its holder runs no Python and takes no other, so one section for each thread is enough. */
+static _Thread_local PyCriticalSection tw_section;
+#define tw_lock(thing) PyCriticalSection_Begin(&tw_section, thing)
+#define tw_unlock(thing) PyCriticalSection_End(&tw_section)
 /* Another thread may be writing the collector's bits. */
 #define tw_hide(thing) ((void)0)
 #define tw_unhide(thing) ((void)0)
 #define tw_is_hidden(thing) 0
-static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
-    return _Py_atomic_compare_exchange_int64(word, &old, value);
+static inline int tw_swap(int64_t *atomic, int64_t old, int64_t value) {
+    return _Py_atomic_compare_exchange_int64(atomic, &old, value);
 }
 #else
-#define tw_load(word) (*(word))
+#define tw_load(atomic) (*(atomic))
 #define tw_fence() ((void)0)
 #define tw_lock(thing) ((void)0)
 #define tw_unlock(thing) ((void)0)
@@ -35,10 +33,10 @@ static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
 static inline void tw_unhide(PyObject *thing) {
     if (tw_is_hidden(thing)) PyObject_GC_Track(thing);
 }
-static inline int64_t tw_add(int64_t *word, int64_t n) { return (*word += n) - n; }
-static inline int tw_swap(int64_t *word, int64_t old, int64_t value) {
-    if (*word != old) return 0;
-    *word = value;
+static inline int64_t tw_add(int64_t *atomic, int64_t n) { return (*atomic += n) - n; }
+static inline int tw_swap(int64_t *atomic, int64_t old, int64_t value) {
+    if (*atomic != old) return 0;
+    *atomic = value;
     return 1;
 }
 #endif
@@ -155,7 +153,7 @@ static inline int tw_bit_length(int64_t n) {
 /* The lines that hold a timer and the collector's header before it. A prefetch cannot fault. */
 static inline void tw_prefetch(PyObject *things, Py_ssize_t start, Py_ssize_t count) {
 #ifdef __GNUC__
-    for (Py_ssize_t i = start; i < start + count && i < PyList_GET_SIZE(things); i++) {
+    for (Py_ssize_t i = start; i >= 0 && i < start + count && i < PyList_GET_SIZE(things); i++) {
         char *thing = (char *)PyList_GET_ITEM(things, i);
         for (int line = 0; line <= 128; line += 64) __builtin_prefetch(thing + line, 1);
     }
@@ -170,9 +168,30 @@ static inline PyObject *tw_capture_context(void) {
 
 #define tw_asyncgen_hook() ((Py_ssize_t)PyThreadState_Get()->async_gen_firstiter)
 
+/* CPython formats the name of a built-in method, such as `set` of a future, at each asking. */
+static inline PyObject *tw_builtin_name(PyObject *fn) {
+    static struct { PyMethodDef *method; unsigned int version; PyObject *name; } known[16];
+    PyCFunctionObject *builtin = (PyCFunctionObject *)fn;
+    PyObject *self = builtin->m_self;
+    unsigned int version = (PyType_Check(self) ? (PyTypeObject *)self : Py_TYPE(self))->tp_version_tag;
+    size_t i = ((size_t)builtin->m_ml / sizeof(PyMethodDef) + version) % Py_ARRAY_LENGTH(known);
+    if (version && known[i].method == builtin->m_ml && known[i].version == version) {
+        return Py_NewRef(known[i].name);
+    }
+    PyObject *name = PyObject_GetAttrString(fn, "__qualname__");
+    if (!name) return NULL;
+    known[i].method = builtin->m_ml;
+    known[i].version = version;
+    Py_XSETREF(known[i].name, Py_NewRef(name));
+    return name;
+}
+
 static inline PyObject *tw_qualname(PyObject *fn) {
     if (PyMethod_Check(fn)) fn = PyMethod_GET_FUNCTION(fn);
     if (PyFunction_Check(fn)) return Py_NewRef(((PyFunctionObject *)fn)->func_qualname);
+#ifndef Py_GIL_DISABLED
+    if (PyCFunction_Check(fn) && ((PyCFunctionObject *)fn)->m_self) return tw_builtin_name(fn);
+#endif
     static PyObject *field;
     if (!field && !(field = PyUnicode_InternFromString("__qualname__"))) return NULL;
     PyObject *name = PyObject_GetAttr(fn, field);

@@ -30,27 +30,27 @@ cdef extern from "native.h":
     void lock "tw_lock" (object thing)
     void unlock "tw_unlock" (object thing)
     void fence "tw_fence" ()
-    int64_t tw_load(int64_t *word)
-    int64_t tw_add(int64_t *word, int64_t n)
-    bint tw_swap(int64_t *word, int64_t old, int64_t new)
+    int64_t tw_load(int64_t *value)
+    int64_t tw_add(int64_t *value, int64_t n)
+    bint tw_swap(int64_t *value, int64_t old, int64_t new)
     int tw_enter(object registry, object member, int32_t *index) except -1
     bint tw_leave(object registry, object member, int32_t *index)
     list members "tw_members" (object registry)
 
-cdef inline void init(Atomic atomic, int64_t word) noexcept:
-    atomic._word = word
+cdef inline void init(Atomic atomic, int64_t value) noexcept:
+    atomic._value = value
 
 cdef inline int64_t load(Atomic atomic) noexcept:
-    return tw_load(&atomic._word)
+    return tw_load(&atomic._value)
 
 cdef inline bint swap(Atomic atomic, int64_t old, int64_t new) noexcept:
-    return tw_swap(&atomic._word, old, new)
+    return tw_swap(&atomic._value, old, new)
 
 cdef inline bint complete(Atomic atomic, int64_t old, int64_t new, object value) noexcept:
     cdef bint won = False
     lock(atomic)
     if load(atomic) == old:
-        atomic._outcome = value  # Nobody reads it until the word says so.
+        atomic._outcome = value  # Nobody reads it until the value says so.
         won = swap(atomic, old, new)
         if not won:
             atomic._outcome = None
@@ -71,7 +71,7 @@ cdef inline Atomic counter():
     return Atomic()
 
 cdef inline int64_t bump(Atomic counter) noexcept:
-    return tw_add(&counter._word, 1)
+    return tw_add(&counter._value, 1)
 
 cdef inline int64_t count(Atomic counter) noexcept:
     return load(counter)
@@ -80,7 +80,13 @@ cdef inline list registry():
     return []
 
 cdef inline int enter(object registry, Atomic member) except -1:
-    return tw_enter(registry, member, &member._registered_at)
+    return tw_enter(registry, member, &member._indexes[0])
 
 cdef inline bint leave(object registry, Atomic member) noexcept:
-    return tw_leave(registry, member, &member._registered_at)
+    return tw_leave(registry, member, &member._indexes[0])
+
+cdef inline int enter_second(object registry, Atomic member) except -1:
+    return tw_enter(registry, member, &member._indexes[1])
+
+cdef inline bint leave_second(object registry, Atomic member) noexcept:
+    return tw_leave(registry, member, &member._indexes[1])

@@ -66,25 +66,25 @@ def wrap_method(method: Any, explain: Callable[[Any, int, Any], None], home: typ
     return wrapper
 
 
-# A word is a chain of links, each [word, outcome] and then the next link. The last one counts.
+# A value is a chain of links, each [value, outcome] and then the next link. The last one counts.
 
 
-def init(atomic: Any, word: Any) -> None:
-    """Set the first word, before any other thread can see `atomic`."""
-    atomic._word = [word, None]
+def init(atomic: Any, value: Any) -> None:
+    """Set the first value, before any other thread can see `atomic`."""
+    atomic._value = [value, None]
     atomic._side = None
 
 
-def load(atomic: Any) -> Any:
-    link = atomic._word
+def load(atomic: Any) -> int:
+    link = atomic._value
     while len(link) > 2:
         link = link[2]
-    return link[0]
+    return link[0]  # type: ignore[no-any-return]
 
 
 def swap(atomic: Any, old: Any, new: Any, outcome: object = None) -> bool:
-    """Compare and swap: replace the word with `new` if it is still `old`."""
-    link = atomic._word
+    """Compare and swap: replace the value with `new` if it is still `old`."""
+    link = atomic._value
     while True:
         while len(link) > 2:
             link = link[2]
@@ -93,15 +93,15 @@ def swap(atomic: Any, old: Any, new: Any, outcome: object = None) -> bool:
         mine = [new, outcome]
         link.append(mine)
         if link[2] is mine:  # Of those who append, exactly one is first.
-            atomic._word = mine  # This is only a short cut: an older link leads here too.
+            atomic._value = mine  # This is only a short cut: an older link leads here too.
             return True
 
 
-complete = swap  # It stores a last word and its outcome in one step.
+complete = swap  # It stores a last value and its outcome in one step.
 
 
 def outcome(atomic: Any) -> Any:
-    link = atomic._word
+    link = atomic._value
     while len(link) > 2:
         link = link[2]
     return link[1]
@@ -149,7 +149,7 @@ def count(counter: "itertools.count[int]") -> int:
     return int(repr(counter)[len("count(") : -1])  # The only way to read without advancing.
 
 
-# A registry is a set that any thread may change or list. An object is in one at most.
+# A registry is a set that any thread may change or list. An object is in two at most.
 registry: Callable[[], Any] = dict
 enter: Callable[[Any, Any], object] = dict.setdefault
 members: Callable[[Any], list[Any]] = list
@@ -159,3 +159,6 @@ size = len
 def leave(registry: Any, member: object) -> bool:
     """Returns whether this call removed it."""
     return registry.pop(member, False) is None
+
+
+enter_second, leave_second = enter, leave

@@ -9,7 +9,6 @@ import os
 import sys
 import threading
 import weakref
-from importlib import import_module
 from importlib.machinery import BuiltinImporter, ModuleSpec
 
 TYPE_CHECKING = False  # Importing `typing` would take longer than the rest put together.
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
     from typing import Any
-
-    from tickwell._loop.exit import ExitHandler
 
 # A copy of the `time` module that is ours alone, which freezegun neither finds nor replaces.
 _time: Any = BuiltinImporter.create_module(ModuleSpec("time", None))
@@ -30,17 +27,43 @@ ORIGIN_NS = monotonic_ns()
 FREE_THREADED = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
 DAEMONS_ALLOWED: bool = getattr(_thread, "daemon_threads_allowed", lambda: True)()
 
+
+# At exit, an executor outlasts those whose last jobs and hooks may need it.
+FIRST, AFTER_ITS_USERS, LAST = range(3)
+
+
+class Handler:
+    """What exit and fork call, for one executor."""
+
+    wave = FIRST
+
+    def terminated(self) -> bool:
+        raise NotImplementedError
+
+    def announce_exit(self) -> None:
+        """Say what exit is about to cancel. Nothing in its wave has been cancelled yet."""
+
+    def begin_exit(self) -> None:
+        """Shut down, without waiting."""
+
+    def finish_exit(self) -> None:
+        """Wait for what is left, or abandon it."""
+
+    def after_fork(self) -> None:
+        """In the child: forget the parent's work and threads."""
+
+    def resume_after_fork(self, forker: FrameType | None) -> None:
+        """Every executor has been reset, which matters since one's job may run on another."""
+
+
 forks = 0  # How many lie between the first process and this one.
 exiting = False
-has_survivors = False  # Whether any job has asked to survive a fork.
-kept: list[ExitHandler] = []  # These have hooks for exit, and nothing else keeps them alive.
+kept: list[Handler] = []  # These have hooks for exit, and nothing else keeps them alive.
 
-_handlers: set[weakref.ref[ExitHandler]] = set()
+_handlers: set[weakref.ref[Handler]] = set()
 _exited = False
 _told_multiprocessing = False
 _child_exit: Any = None
-_late_hooks: list[None] = []  # One item for each time that `_after_late_hook` was registered.
-_late_hooks_left = 0
 
 
 def wall_ns() -> int:
@@ -56,11 +79,11 @@ def wall_ns() -> int:
         return _time.time_ns()  # type: ignore[no-any-return]
 
 
-def register(handler: ExitHandler) -> None:
+def register(handler: Handler) -> None:
     _handlers.add(weakref.ref(handler, _handlers.discard))
 
 
-def _alive() -> list[ExitHandler]:
+def _alive() -> list[Handler]:
     handlers = (ref() for ref in _handlers.copy())
     return [handler for handler in handlers if handler is not None and not handler.terminated()]
 
@@ -72,11 +95,13 @@ def has_exited() -> bool:
 def _exit() -> None:
     global exiting, _exited
     exiting = True
-    seen: set[ExitHandler] = set()
+    seen: set[Handler] = set()
     while waiting := [handler for handler in _alive() if handler not in seen]:
         soonest = min(handler.wave for handler in waiting)
         wave = [handler for handler in waiting if handler.wave == soonest]
         seen.update(wave)
+        for handler in wave:
+            handler.announce_exit()
         for handler in wave:
             handler.begin_exit()
         for handler in wave:
@@ -84,47 +109,13 @@ def _exit() -> None:
     _exited = True
 
 
-def _before_fork() -> None:
-    """A child's hooks run in the order registered, so one that is registered now runs last."""
-    if has_survivors:
-        os.register_at_fork(after_in_child=_after_late_hook)
-        _late_hooks.append(None)
-
-
 def _after_fork() -> None:
-    global forks, _late_hooks_left
+    global forks
     forks += 1
-    _late_hooks_left = len(_late_hooks)
     for handler in _alive():
         handler.after_fork()
-    if not _late_hooks:
-        _after_late_hook()
-
-
-def _after_late_hook() -> None:
-    global _late_hooks_left
-    _late_hooks_left -= 1
-    if _late_hooks_left > 0:  # A hook cannot be unregistered, so those of earlier forks run too.
-        return
-    if not _will_be_patched(sys._getframe().f_back):
-        _resume()
-        return
-    events: Any = import_module("gevent.events")
-    patched = events.GeventDidPatchAllEvent
-    events.subscribers.append(lambda event: _resume() if isinstance(event, patched) else None)
-
-
-def _will_be_patched(forker: FrameType | None) -> bool:
-    """gunicorn's gevent worker patches just after its fork, which would strand a real thread."""
-    if forker is None or forker.f_globals.get("__name__") != "gunicorn.arbiter":
-        return False
-    classes = type(forker.f_locals.get("worker")).__mro__
-    return any(cls.__module__ == "gunicorn.workers.ggevent" for cls in classes)
-
-
-def _resume() -> None:
     for handler in _alive():
-        handler.after_fork_hooks()
+        handler.resume_after_fork(sys._getframe().f_back)
 
 
 def arrange_exit_in_child(_: object = None) -> None:
@@ -162,4 +153,4 @@ atexit.register(_exit)
 if not DAEMONS_ALLOWED:  # An isolated subinterpreter joins our threads, so they must end before.
     threading._register_atexit(_exit)  # type: ignore[attr-defined]
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -40,9 +40,13 @@ class Wakeup:
             pass  # It was set already.
 
     def wait(self, ns: int) -> bool:
-        """Returns whether it was set, and clears it. A long wait may end early."""
+        """Returns whether it was set, and clears it."""
         seconds = ns / 1e9
-        return self._lock.acquire(True, seconds if seconds < _LONGEST_WAIT_S else _LONGEST_WAIT_S)
+        while seconds > _LONGEST_WAIT_S:
+            if self._lock.acquire(True, _LONGEST_WAIT_S):
+                return True
+            seconds -= _LONGEST_WAIT_S
+        return self._lock.acquire(True, seconds)
 
 
 def threads_are_green() -> bool:

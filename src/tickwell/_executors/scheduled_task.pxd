@@ -1,13 +1,11 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from tickwell._futures.owner cimport Owner
+from tickwell._jobs.config cimport JobConfig
 from tickwell._jobs.timer cimport Timer
 from tickwell._loop.base_loop cimport BaseLoop
 from tickwell._util cimport native
 
-cdef int64_t NEVER
-cdef object _NEVER
 cdef type _ScheduledTask
 
 cdef class PolledTimer:
@@ -15,7 +13,7 @@ cdef class PolledTimer:
     cdef int64_t _deadline, _sequence
     cdef unsigned long _thread
 
-@cython.locals(by=int64_t, polled=PolledTimer)
-cdef _poll(BaseLoop loop, now_ns)
-cdef BaseLoop _on_loop(Owner owner, str method)
-cdef BaseLoop _loop_of(Owner owner)
+@cython.locals(polled=PolledTimer, timer=Timer)
+cdef poll(BaseLoop loop, int64_t by)
+cdef int require_loop(JobConfig config, str method) except -1
+cdef BaseLoop loop_of(JobConfig config)
