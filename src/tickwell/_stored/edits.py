@@ -58,8 +58,12 @@ def would_start(job: Job | None, now: int) -> bool:
 def pause(job: Job | None, now: int) -> Job | None:
     if job is None or job.cancelled or job.state in ("done", "failed"):
         return job
+    if job.paused:
+        return job
+    # It holds back what an earlier `run_now` asked for, too.
     owed = job.owed and job.owed._replace(asked=False)
-    return job if job.paused else job._replace(paused=True, owed=owed)
+    lease = job.lease and job.lease._replace(run=job.lease.run._replace(asked=False))
+    return job._replace(paused=True, owed=owed, lease=lease)
 
 
 def resume(job: Job | None, now: int) -> Job | None:
