@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import ParamSpec, Self, TypeVar, get_args
 
 from tickwell._jobs.retry import Retry
-from tickwell._placement.external import RunOn
+from tickwell._placement.run_on import RunOn
 from tickwell._stored import edits
 from tickwell._stored.arguments import Key, checked_job_name, checked_key
 from tickwell._stored.client import Client
