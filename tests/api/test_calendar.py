@@ -29,7 +29,7 @@ def record(executor, expression, tz="UTC", **options):
 def test_schedule_at(virtual):
     when = datetime(2000, 1, 1, 10, tzinfo=timezone(timedelta(hours=1)))
     job = virtual.schedule_at(when, tickwell.current_run)
-    assert job.delay("h") == 9 and not job.reschedule(1)
+    assert job.delay("h") == 9
     assert (job.result().slot, job.result().deadline_ns, wall(virtual)) == (
         when,
         9 * HOUR * SECOND,

@@ -132,15 +132,21 @@ class TestRetry:
         virtual.advance(0)
         assert future.cancel() and virtual.stats().pending == 0
 
-    def test_shutdown_ends_it(self, virtual, caplog):
-        waiting = retry(virtual, Flaky(virtual, 99), on=OSError, randomize=False)
-        virtual.advance(0)
-        refused = retry(virtual, Flaky(virtual, 99), on=OSError)
-        virtual.shutdown()
-        assert waiting.cancelled() and isinstance(refused.exception(0), OSError)
-        assert caplog.text.count("not tried again") == 2
+    def test_it_is_one_job_which_shutdown_lets_finish(self, virtual):
+        future = retry(virtual, Flaky(virtual, 2), on=OSError)
+        assert virtual.jobs() == [future] and future.result() == "ok"
+        assert virtual.stats() == (0, 1, 0, 0, 0)
+        with tickwell.ScheduledExecutor() as executor:
+            future = retry(executor, Flaky(executor, 2), on=OSError, first=0.001)
+        assert future.result(0) == "ok"
         with pytest.raises(tickwell.ShutdownError):
-            retry(virtual, nothing, on=OSError)
+            retry(executor, nothing, on=OSError)
+
+    def test_a_shutdown_that_cancels_it_reports_its_last_error(self, tolerant, failures):
+        waiting = retry(tolerant, Flaky(tolerant, 99), on=OSError, randomize=False)
+        tolerant.advance(0)
+        tolerant.shutdown(cancel_futures=True)
+        assert waiting.cancelled() and [run.error.args for run in failures] == [(1,)]
 
     @pytest.mark.parametrize(
         "options",

@@ -132,21 +132,23 @@ class TestProcessWide:
         """)
         assert result.stderr == ""
 
-    def test_an_open_scope_keeps_them_wherever_its_loop_is(self):
+    def test_a_close_ends_them_whichever_scopes_are_open(self):
         run_script("""
             import threading, tickwell
-            own = tickwell.ScheduledExecutor()
-            scope = tickwell.Scope("open", parent=own, run_on=tickwell.blocking())
-            worker = scope.submit(threading.current_thread).result()
-            with tickwell.Scope("brief") as brief:
+            other = tickwell.Scope("open", run_on=tickwell.blocking())
+            other.submit(int).result()
+            with tickwell.Scope("brief", run_on=tickwell.blocking()) as brief:
                 brief.submit(int).result()
-            assert worker.is_alive() and scope.close() and not worker.is_alive()
+            assert threading.active_count() == 1 and other.submit(abs, -1).result(30) == 1
         """)
 
-    def test_a_job_from_outside_any_scope_keeps_them_for_good(self):
+    def test_and_whoever_has_used_them_unless_they_were_started(self):
         run_script("""
             import threading, tickwell
             tickwell.shared().schedule(0, int, run_on=tickwell.blocking()).result()
+            tickwell.blocking().submit(int).result()
+            assert tickwell.Scope("library").close() and threading.active_count() == 1
+            tickwell.shared().start(), tickwell.blocking().start()
             before = set(threading.enumerate())
             with tickwell.Scope("library") as scope:
                 scope.submit(int).result()

@@ -3,7 +3,7 @@ import threading
 import time
 
 import pytest
-from support import (
+from support import (fields,
     PATIENCE,
     SECOND,
     fail,
@@ -54,7 +54,7 @@ def test_observers_see_each_finished_run(tolerant):
     tolerant.advance(1)
     tolerant.remove_observer(runs.append)
     tolerant.advance(1)
-    assert runs == [
+    assert list(map(fields, runs)) == [
         ("fail", task, None, None, 0, 0, error),
         ("beat", job, SECOND, None, SECOND, 1.25 * SECOND, None),
     ]

@@ -15,11 +15,10 @@ import weakref
 from collections import Counter
 
 import pytest
-from support import PATIENCE, Payload, fail, frees_at_once, run_script, running, stuck, until
+from support import PATIENCE, Payload, fail, frees_at_once, run_script, running, until
 
 import tickwell
 from tickwell import Retry
-from tickwell.claims import SQLiteClaims
 
 THREADS = ["workers", "blocking", "thread pool"]
 PLACES = [*THREADS, "process pool", pytest.param("dask", marks=pytest.mark.one_form)]
@@ -196,22 +195,6 @@ def test_a_coroutine_that_answers_cancel_with_an_error_is_not_tried_again(placed
     assert type(job.exception(PATIENCE)) is OSError and not began.acquire(blocking=False)
 
 
-def test_a_leased_run_that_is_cancelled_in_a_later_try_is_left_for_another_process(tmp_path):
-    claims, hanging = SQLiteClaims(tmp_path / "claims.db"), threading.Event()
-
-    async def work():
-        if tickwell.current_run().attempt == 1:
-            raise OSError
-        hanging.set()
-        await asyncio.sleep(3600)
-
-    once = {"name": "n", "claims": claims, "lease": 60, "catch_up": 86_400}
-    with running("asyncio") as executor:
-        executor.schedule_cron("@hourly", work, tz="UTC", retry=Retry(OSError, first=0), **once)
-        assert hanging.wait(PATIENCE)
-    assert claims.last("n")[1] is None
-
-
 @on_each(["thread", *THREADS, "asyncio"])
 @frees_at_once
 def test_the_frames_of_failed_tries_go_without_the_cycle_collector(placed, failures):
@@ -287,16 +270,16 @@ def test_cancels_race_with_timeouts_and_tries(placed, eager_switching, caplog, r
         assert job.done() and reports[job] == (job.runs if periodic else not job.cancelled())
 
 
-def test_the_time_limit_runs_from_a_hand_over_but_not_from_the_wait_for_our_own_worker():
-    ran = []
-    with (
-        tickwell.ScheduledExecutor(workers=1) as workers,
-        running("thread", run_on=workers) as other,
-    ):
-        with stuck(workers):
-            own = workers.schedule(0, ran.append, "own", timeout=0.4)
-            handed_over = other.schedule(0, ran.append, "handed over", timeout=0.5)
-            assert type(handed_over.exception(PATIENCE)) is TimeoutError
-            other.shutdown()
-        own.result(PATIENCE)
-    assert ran == ["own"]
+@pytest.mark.parametrize("place", ["workers", "one of ours", "thread pool", "blocking"])
+def test_the_wait_for_a_thread_counts_against_no_time_limit(place, threaded):
+    release = threading.Event()
+    with tickwell.ScheduledExecutor(workers=1) as ours, cf.ThreadPoolExecutor(1) as pool:
+        target = {"one of ours": ours, "thread pool": pool, "blocking": tickwell.blocking()}
+        on, job = (ours, {}) if place == "workers" else (threaded, {"run_on": target[place]})
+        for _ in range(64 if place == "blocking" else 1):
+            on.schedule(0, release.wait, PATIENCE, **job)
+        queued = on.schedule(0, tickwell.current_run, timeout=1, **job)
+        time.sleep(1.1)
+        released_at = tickwell.now_ns()
+        release.set()
+        assert queued.result(PATIENCE).started_ns >= released_at

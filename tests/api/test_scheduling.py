@@ -12,6 +12,7 @@ from support import (
     SECOND,
     Payload,
     fail,
+    fields,
     nothing,
     on_loop,
     on_threads,
@@ -103,13 +104,14 @@ def test_each_run_has_a_fresh_copy_of_the_callers_context(executor):
         executor.submit(look).result(PATIENCE)
         who.set("caller")
         given = contextvars.copy_context()
-        executor.schedule_at_fixed_rate(0.001, look, times=2).result(PATIENCE)
+        executor.schedule(0, look).result(PATIENCE)
+        executor.schedule_at_fixed_rate(0.001, look, times=2, context=given).result(PATIENCE)
         who.set("later")
         executor.schedule(0, look, context=given).result(PATIENCE)
         return who.get(), given[who]
 
     assert contextvars.Context().run(call) == ("later", "caller")
-    assert seen == [None, None, "caller", "caller", "caller"]
+    assert seen == [None, None, *["caller"] * 4]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -188,7 +190,7 @@ def test_current_run(virtual):
     timer = virtual.schedule(2, job, name="job")
     timer.add_done_callback(lambda _: outside.append(tickwell.current_run()))
     virtual.stall(3)
-    assert timer.result() == ("job", timer, 2 * SECOND, None, 3 * SECOND, None, None)
+    assert fields(timer.result()) == ("job", timer, 2 * SECOND, None, 3 * SECOND, None, None)
     assert outside == [tickwell.current_run()] == [None]
 
 
@@ -219,7 +221,8 @@ def test_a_job_lets_go_of_everything_at_once(executor, no_collector, ending):
         things = Payload(), Payload(), Payload()
         who.set(things[0])
         if "periodic" in ending:
-            job = executor.schedule_at_fixed_rate(60, things[1].method, things[2], times=1)
+            options = {"times": 1, "context": contextvars.copy_context()}
+            job = executor.schedule_at_fixed_rate(60, things[1].method, things[2], **options)
         else:
             job = executor.schedule(60, things[1].method, things[2])
         return job, [weakref.ref(thing) for thing in things]

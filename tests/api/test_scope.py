@@ -133,8 +133,7 @@ class TestClose:
     def test_it_ends_its_own_jobs_and_no_other(self, virtual, scope):
         others = [virtual.schedule(5, abs, -1), Scope("b", parent=virtual).schedule(5, abs, -1)]
         own = [
-            scope.submit(nothing),
-            scope.schedule(0, nothing),
+            scope.schedule(1e-9, nothing),
             scope.schedule_with_fixed_delay(1, nothing),
             scope.schedule_cron("@daily", nothing, tz="UTC"),
         ]

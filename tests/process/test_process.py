@@ -35,7 +35,9 @@ def test_exit_finishes_ready_work_and_cancels_the_rest(options):
         executor.add_shutdown_hook(lambda: tickwell.shared().submit(print, "hook").result())
         executor.schedule(0, lambda: (time.sleep(0.2), print("ready")))
     """)
-    assert (sorted(result.stdout.split()), result.stderr) == (["True", "hook", "ready"], "")
+    (warning,) = result.stderr.splitlines()
+    assert sorted(result.stdout.split()) == ["True", "hook", "ready"]
+    assert "cancelled 1 timer(s)" in warning and "'print'" in warning
 
 
 @pytest.mark.parametrize("options", ["", "workers=1,", "run_on=tickwell.blocking(),"])
@@ -50,14 +52,13 @@ def test_exit_abandons_what_is_stuck_and_says_so(options):
     assert "exit_timeout=0.2 ran out: 'sleeper', 'print'" in warning
 
 
-@pytest.mark.parametrize("kind", ["ScheduledExecutor", "ManualExecutor"])
-def test_exit_logs_a_debounced_call_that_it_drops(kind):
-    result = run_script(f"""
+def test_exit_logs_a_debounced_call_that_no_loop_is_left_to_run():
+    result = run_script("""
         import tickwell
-        save = tickwell.Debouncer(tickwell.{kind}(), 3600, print, name="save")
+        save = tickwell.Debouncer(tickwell.ManualExecutor(), 3600, print, name="save")
         save("too late")
     """)
-    assert result.stdout == "" and result.stderr.count("dropped a debounced call of 'save'") == 1
+    assert result.stdout == "" and result.stderr.count("a debounced call of 'save' was dropped") == 1
 
 
 def test_exit_warns_of_a_periodic_job_that_never_ran_except_on_shared():
@@ -141,6 +142,7 @@ def test_a_fork_while_other_threads_schedule(options):
         finally:
             stop.set()
         assert not (timer.done() or periodic.done())
+        timer.cancel()
     """)
     assert (result.stdout, result.stderr) == ("hook\n", "")
 

@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 from support import SECOND, interpreted_only, nothing
 from support.interleave import hook, interleave, two_traced_threads
-from tickwell._futures.run import running_on
+from tickwell._jobs.run import running_on
 
 import tickwell
 from tickwell._executors import thread_driver
@@ -67,7 +67,7 @@ class World:
         self.loop, self.driver = self.executor._event_loop, self.executor._driver
         self.driver._starting = CooperativeLock()
         if kind == "worker":
-            self.driver._workers._growing = CooperativeLock()
+            self.driver.workers._growing = CooperativeLock()
         self.driver.start(self.loop)
         self.retiring, self.kept = self.unstarted.pop(0), False
 
@@ -91,7 +91,7 @@ class World:
         except Asleep:
             self.asleep.append(wakeup)
             if wakeup is not self.driver._wakeup:
-                self.driver._workers.after_fork()  # A worker survives every exception.
+                self.driver.workers.after_fork()  # A worker survives every exception.
             raise
         return True
 
@@ -126,7 +126,7 @@ class World:
     def check(self, helper):
         self.play_out(helper)
         if self.kept:
-            assert len(self.asleep) == 1 + bool(self.driver._workers), "a thread was not kept"
+            assert len(self.asleep) == 1 + bool(self.driver.workers), "a thread was not kept"
             return
         assert not self.asleep, "a thread did not end"
         for call in (self.listen, self.shutdown):  # Neither goes through `start`, as a job does.
@@ -142,13 +142,15 @@ class CooperativeWakeup(Wakeup):
     def wait(self, ns):
         return World.current.wait(self, ns)
 
+    sleep = wait
+
 
 @pytest.fixture
 def helper(monkeypatch):
     for module in (thread_driver, workers):
         monkeypatch.setattr(module, "start_thread", lambda *args: World.current.start_thread(*args))
-        monkeypatch.setattr(module, "Wakeup", CooperativeWakeup)
-    monkeypatch.setattr(thread_driver, "_sharpen_timers", nothing)
+    monkeypatch.setattr(workers, "Wakeup", CooperativeWakeup)
+    monkeypatch.setattr(thread_driver, "LoopWakeup", CooperativeWakeup)
     with two_traced_threads() as helper:
         yield helper
     World.current = None
@@ -226,14 +228,13 @@ def test_the_search_catches_a_loop_that_does_not_look_again(helper):
 
 
 def test_and_a_worker_that_does_not(helper):
-    wake, caller = workers.Workers._wake, threading.get_ident()
+    wake, caller = workers.WorkerPool._wake, threading.get_ident()
 
-    def wake_only_for_the_caller(pool, loop):
-        if threading.get_ident() == caller:
-            wake(pool, loop)
+    def wake_only_for_the_caller(pool):
+        return threading.get_ident() != caller or wake(pool)
 
     with (
-        mock.patch.object(workers.Workers, "_wake", wake_only_for_the_caller),
+        mock.patch.object(workers.WorkerPool, "_wake", wake_only_for_the_caller),
         pytest.raises(AssertionError, match="a lost wake-up"),
     ):
         search_retiring(helper, "worker", "submit")

@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 
 import pytest
 from support import PATIENCE, Payload, frees_at_once, running, until
-from support.faults import Faults, Store
 
 import tickwell
+from tickwell.claims import MemoryClaims
 from tickwell.testing import VirtualExecutor
 
 TENANT = contextvars.ContextVar("tenant")
@@ -112,7 +112,7 @@ def debounced(on, call, job):
 
 
 def claimed(on, call, job):
-    options = {"tz": UTC, "name": "c", "claims": Store(Faults()), "catch_up": 60, "times": 1}
+    options = {"tz": UTC, "name": "c", "claims": MemoryClaims(), "catch_up": 60, "times": 1}
     return on.schedule_cron("* * * * * *", *call, **options, **job)
 
 
@@ -227,7 +227,7 @@ def test_a_run_leaves_nothing(run, error, place):
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("ending", INTERRUPTIONS)
 def test_an_interrupted_job_leaves_nothing(ending, place):
-    check(place, INTERRUPTIONS[ending], ending in ("close between tries", "time out"))
+    check(place, INTERRUPTIONS[ending], ending in ("close between tries", "time out", "cancel retry()"))
 
 
 @pytest.mark.parametrize("place", PLACES)

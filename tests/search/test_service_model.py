@@ -155,21 +155,19 @@ class Job:
 
 
 class Pool(cf.Executor):
-    """A call is busy for as long as the script says. One that is willing is only queued."""
+    """A call is busy for as long as the script says."""
 
     def __init__(self, job):
         self.job = job
 
     def submit(self, fn, /, *args):
         job, future = self.job, cf.Future()
-        took, error, willing = job.begin()
+        took, error, _ = job.begin()
 
         def end():
-            if not future.cancelled():
-                future.set_exception(error()) if error else future.set_result(None)
+            future.set_exception(error()) if error else future.set_result(None)
 
-        if not willing:
-            future.set_running_or_notify_cancel()
+        future.set_running_or_notify_cancel()
         future.add_done_callback(lambda _: setattr(job, "calling", False))
         job.world.call_later(took, end)
         return future

@@ -64,6 +64,11 @@ def seconds(executor):
     return executor.clock.now_ns() / SECOND
 
 
+def fields(run):
+    names = ("name", "future", "deadline_ns", "slot", "started_ns", "finished_ns", "error")
+    return tuple(getattr(run, name) for name in names)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -13,6 +13,7 @@ from unittest import mock
 import tickwell
 from support import SECOND, Crank, fail
 from support import Clock as SetClock
+from tickwell.claims import MemoryClaims
 
 A_WHILE = 10**9  # More calls than are made before the test ends the fault.
 TICK = 0.001
@@ -119,19 +120,14 @@ class Pool(cf.Executor):
         return self.inner.submit(fn, *args)
 
 
-class Store:
+class Store(MemoryClaims):
     def __init__(self, faults):
+        super().__init__()
         self.faults = faults
 
-    def claim(self, name, slot):
+    def exchange(self, *args):
         self.faults.reach("claims")
-        return True
-
-    def finish(self, name, slot, ok):
-        self.faults.reach("claims")
-
-    def last(self, name):
-        self.faults.reach("claims")
+        return super().exchange(*args)
 
 
 def every_kind_of_job(executor, faults, pool, coroutines=False):

@@ -45,6 +45,7 @@ class ScopeClose:
         self._begin()
         if self._needs_this_thread():
             return self._leave_it()
+        ended = True  # The scope cannot say, since a call that is being refused is briefly in it.
         for loop in self._loops_to_wait_on():
             with self._emptied(loop) as emptied:
                 try:
@@ -54,8 +55,9 @@ class ScopeClose:
                 except DeadlockError:
                     if not loop.inline:  # Its asyncio loop has stopped, on this thread.
                         return self._leave_it()
-                if not emptied.done():
-                    return self._give_up()
+                ended = emptied.done()
+        if not ended:
+            return self._give_up()
         with closing(end_idle_threads()) as threads:
             for thread in threads:
                 thread.join(0.01)

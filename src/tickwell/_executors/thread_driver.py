@@ -72,11 +72,13 @@ class ThreadDriver(Driver[EventLoop]):
         if self.workers is not None:
             self.workers.after_fork()
 
-    def resume_after_fork(self, loop: EventLoop) -> None:
-        """A server's worker may have gevent patch next, which would strand a real thread."""
-        if "gevent.monkey" in sys.modules and not threads_are_green():
+    def resume_after_fork(self, loop: EventLoop, then: Callable[[], None]) -> None:
+        if threads_are_green() and "gevent" in sys.modules:
+            sys.modules["gevent"].spawn(then)  # Its own hook expects to find no new thread.
+            return
+        if "gevent.monkey" in sys.modules:  # It may patch next, which would strand a real thread.
             import_module("gevent.events").subscribers.append(partial(self._on_gevent, loop))
-        self.wake(loop)
+        then()
 
     def _on_gevent(self, loop: EventLoop, event: object) -> None:
         if type(event).__name__ == "GeventWillPatchAllEvent" and not self._green:

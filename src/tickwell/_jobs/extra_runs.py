@@ -83,7 +83,7 @@ class ExtraRun(Subtask, TaskFuture[Any]):
 
     def _hurry(self) -> None:
         self._flags |= URGENT
-        self._take_back()
+        self._leave_queue()
         self.periodic._refresh()
 
 

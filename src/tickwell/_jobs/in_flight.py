@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from tickwell._futures.promise import Promise, new_promise
 from tickwell._jobs import timer, tries
 from tickwell._jobs.job_loop import RunInFlight
-from tickwell._jobs.results import PLAIN_TYPES
+from tickwell._jobs.results import PLAIN_TYPES, refuse_unfinished
 from tickwell._jobs.run import Run
 from tickwell._jobs.task import Task
 from tickwell._jobs.timer import Timer
@@ -90,7 +90,7 @@ class TryInFlight(RunInFlight):
         task = self.task
         if task is None or native.load(self) != RUNNING:
             return
-        error, scope = tries.timeout_error(task), task._config.scope
+        scope = task._config.scope
         returned = self._returned = new_promise(Promise, task._config.loop)
         if scope is not None:  # A one-shot leaves its scope as it fails.
             scope.add(self)
@@ -99,7 +99,9 @@ class TryInFlight(RunInFlight):
                 scope.discard(self)
             return
         try:
-            tries.end_try(task, None, error, self.started, returned)
+            tries.end_try(
+                task, None, tries.timeout_error(task, self.started), self.started, returned
+            )
         except BaseException as fault:
             returned.add_done_callback(partial(tries.recover_on_loop, task, fault, self.started))
         finally:
@@ -116,7 +118,7 @@ class TryInFlight(RunInFlight):
             if native.swap(self, ASAP, SUCCEEDED) or native.swap(self, RUNNING, SUCCEEDED):
                 self._end_in_time(task, value, error, abort)
             else:
-                tries.timeout_error(task, value)
+                refuse_unfinished(task._name, value, False)
                 self._end_late(task)
         except BaseException as fault:
             tries.recover_on_loop(task, fault if error is None else error, self.started)
@@ -134,7 +136,7 @@ class TryInFlight(RunInFlight):
             return
         now = task._config.loop.now()
         if now > self._deadline:  # The loop has not yet got round to it.
-            value, error = None, tries.timeout_error(task, value)
+            value, error = None, tries.timeout_error(task, self.started, value)
         is_plain = error is None and (value is None or type(value) in PLAIN_TYPES)
         if not (is_plain and succeed_quickly(task, value, self.started, now)):
             tries.end_try(task, value, error, self.started)

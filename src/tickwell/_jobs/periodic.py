@@ -299,7 +299,7 @@ class PeriodicTask(Timer):
 
     def _may_start(self, now: int) -> bool:
         self._started = now
-        return not FAILED < native.load(self) < RUNNING
+        return True
 
     def _refused(self, error: Exception) -> None:
         if native.load(self) >= ASAP:

@@ -237,11 +237,12 @@ class Task(FutureState):
 
     def _take_back(self) -> None:
         """If it waits for a worker, it need not get to the front in order to be released."""
-        loop = self._config.loop
-        if loop.waiting.pop(self, None) is not None:
-            self._release(0)  # It has not begun, so the time does not matter.
-            if not loop.is_open:
-                loop.request_pass()
+        if self in self._config.loop.waiting:
+            self._config.loop.post(self._leave_queue)  # Here, Ctrl-C could strand its reservation.
+
+    def _leave_queue(self) -> None:
+        if self._config.loop.waiting.pop(self, None) is not None:
+            self._returned()
 
     def _hurry(self) -> None:
         """Put a final run ahead of whatever waits for the loop or a worker."""
@@ -283,12 +284,11 @@ class Task(FutureState):
         return (scope is not None and scope.closed) or loop.exiting or loop.halted()
 
     def _should_stop(self, try_started: int, finished: int | None) -> bool:
-        if self._stop_requested():
+        if self._stop_requested() or vars(self).get("_timed_out_try") == try_started:
             return True
-        if self._config.timeout_ns == NEVER:
+        if finished is not None or self._config.timeout_ns == NEVER or not self._in_run():
             return False
-        now = self._config.loop.now() if finished is None else finished
-        return now - try_started >= self._config.timeout_ns
+        return self._config.loop.now() - try_started > self._config.timeout_ns
 
     def _event_loop(self) -> FutureLoop:
         return self._config.loop

@@ -59,9 +59,10 @@ def end_try(
             returned.add_done_callback(task._returned)
 
 
-def timeout_error(task: Task, value: object = None) -> TimeoutError:
-    """`value` is what came too late, and is dropped."""
+def timeout_error(task: Task, started: int, value: object = None) -> TimeoutError:
+    """Note that a try has timed out. `value` is what came too late, and is dropped."""
     refuse_unfinished(task._name, value, False)
+    vars(task.job if isinstance(task, Try) else task)["_timed_out_try"] = started
     seconds = task._config.timeout_ns / 1e9
     return TimeoutError(f"job {quote(task._name)} timed out after {seconds:g} s")
 
@@ -212,9 +213,6 @@ class Try(ScheduledFuture[None]):
 
     def _refused(self, error: Exception) -> None:
         self._close()
-
-    def _may_start(self, now: int) -> bool:
-        return not _must_end(self.job)
 
     def _job(self) -> Any:
         return self.job._job()

@@ -11,7 +11,7 @@ from tickwell._jobs.task import HelperCall, call_of
 from tickwell._jobs.timer import ScheduledFuture
 from tickwell._loop.base_loop import BaseLoop
 from tickwell._util.errors import log, quote
-from tickwell._util.states import ASAP, INTERNAL, PERIODIC
+from tickwell._util.states import ASAP, INTERNAL, NEVER, PERIODIC
 
 LONG_WAIT_S = 5
 
@@ -57,7 +57,7 @@ def warn_exit_cancels(loops: Iterable[BaseLoop]) -> None:
         for timer in unfinished_timers(loop.jobs())
         if not timer._flags & PERIODIC
         and timer._config.scope is None
-        and timer._load() >= ASAP
+        and ASAP <= timer._load() < NEVER
         and timer.delay_ns() > 0
         and not isinstance(call_of(timer), HelperCall)
     ]
@@ -65,7 +65,7 @@ def warn_exit_cancels(loops: Iterable[BaseLoop]) -> None:
         first = min(doomed)
         log.warning(
             "the program's exit cancelled %d timer(s) that had not run, of which the first was %s, "
-            "due in %.3g s: to wait for them, call shutdown() or use `with`; to drop them quietly, "
+            "due in %.1f s: to wait for them, call shutdown() or use `with`; to drop them quietly, "
             "call shutdown(cancel_futures=True)",
             len(doomed),
             quote(first.name),

@@ -25,7 +25,6 @@ cdef class BaseLoop(JobLoop):
     cpdef int64_t now(self) except? -1
     @cython.locals(task=Task)
     cpdef void register(self, part) except *
-    @cython.final
     cdef TimerQueue _queue_of(self, Timer timer)
     cdef bint _catch_up(self) except -1
     cdef int _rebuild(self) except -1

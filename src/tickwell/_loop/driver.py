@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from tickwell._futures.state import FutureState
@@ -43,9 +44,9 @@ class Driver(Generic[L]):
     def after_fork(self, loop: L) -> None:
         """In the child, where the parent's threads are gone."""
 
-    def resume_after_fork(self, loop: L) -> None:
-        """In the child, which has jobs that survive."""
-        self.wake(loop)
+    def resume_after_fork(self, loop: L, then: Callable[[], None]) -> None:
+        """In the child, which has jobs that survive: call `then` once a thread may be started."""
+        then()
 
     def after_termination(self) -> None:
         """Let go of whatever the user gave."""

@@ -15,7 +15,6 @@ cdef int64_t ASAP, EXECUTED, FAILED, INTERNAL, NEVER, ON_LOOP, ON_WALL, OPEN, TE
 cdef int64_t MOST_BACKLOG, TIMER, UNSEEN, URGENT, WITHDRAWN
 cdef dict running_on
 
-@cython.final
 cdef class EventLoop(BaseLoop):
     cdef object __weakref__
     cdef public int64_t wake_at, sleeps, woken_from

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import Protocol
 
@@ -20,7 +21,7 @@ _LOOK_AGAIN_NS = 1_000_000
 
 class Restartable(Protocol):
     def start_afresh(self) -> None: ...
-    def resume(self) -> None: ...
+    def resume(self, then: Callable[[], None]) -> None: ...
 
 
 class ForkHandler:
@@ -33,7 +34,7 @@ class ForkHandler:
     def __init__(self, loop: BaseLoop, passes: Restartable) -> None:
         self._loop = loop
         self._passes = passes
-        self._held_back: dict[Task, None] = {}
+        self._held_back: dict[PeriodicTask, None] = {}
         self._forker: tuple[FrameType, int] | None = None  # And the instruction that it is in.
 
     def reset(self) -> None:
@@ -67,11 +68,7 @@ class ForkHandler:
     def resume(self, forker: FrameType | None) -> None:
         if self._held_back:
             self._forker = None if forker is None else (forker, forker.f_lasti)
-            self._passes.resume()
-            for job in self._held_back:
-                if isinstance(job, PeriodicTask):
-                    job._restart_after_fork()
-            self._loop.post(self._release)
+            self._passes.resume(self._restart)
         elif self._loop.state() != OPEN:
             self._loop.post(int)
 
@@ -82,6 +79,11 @@ class ForkHandler:
     def _is_forking(self) -> bool:
         forker = self._forker
         return forker is not None and forker[0].f_lasti == forker[1]
+
+    def _restart(self) -> None:
+        for job in self._held_back:
+            job._restart_after_fork()
+        self._loop.post(self._release)
 
     def _release(self) -> None:
         if self._is_forking():

@@ -119,7 +119,7 @@ class Runner(RunInFlight):
             self._blank = None if context else context
             context = None  # It is let go before anybody is told.
             if now - started > config.timeout_ns:  # It held the thread that would have noticed.
-                end_try(task, None, timeout_error(task), started)
+                end_try(task, None, timeout_error(task, started), started)
             elif error is not None or not in_flight.succeed_quickly(task, value, started, now):
                 end_try(task, value, error, started)
             elif task._side is None:
@@ -160,7 +160,7 @@ class Runner(RunInFlight):
         if self._spawn is not None and (type(value) is CoroutineType or is_awaitable(value)):
             self._spawn(task, value, context, started)
         elif now - started > task._config.timeout_ns:
-            end_try(task, None, timeout_error(task, value), started)
+            end_try(task, None, timeout_error(task, started, value), started)
         else:
             end_try(task, value, None, started)
 

@@ -9,7 +9,6 @@ from tickwell._util cimport native
 
 cdef int64_t ASAP, INTERNAL, NEVER
 
-@cython.final
 cdef class SubclassLoop(BaseLoop):
     cdef object _host
 

@@ -17,5 +17,6 @@ cdef class CoroutineRun(TryInFlight):
     cdef _step(self, thrown)
     cdef int _forget_task(self) except -1
 
+cpdef _end(CoroutineRun run, result)
 @cython.locals(run=CoroutineRun)
 cpdef spawn(host, Task job, value, context, int64_t started)

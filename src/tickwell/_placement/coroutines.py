@@ -111,7 +111,7 @@ class CoroutineRun(TryInFlight):
                 self.arm()
             return waits_for
         self._forget_task()
-        native.new_context().run(self.end, result, None)  # Callbacks do not get the job's context.
+        native.new_context().run(_end, self, result)  # Callbacks do not get the job's context.
         raise StopIteration(result)
 
     def _end_with_task(self) -> None:
@@ -148,6 +148,10 @@ class CoroutineRun(TryInFlight):
         else:
             self._forget_task()
             self.end(None, None, True)
+
+
+def _end(run: CoroutineRun, result: Any) -> None:
+    run.end(result, None)
 
 
 def _repeats(job: Task) -> bool:

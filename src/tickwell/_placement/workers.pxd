@@ -11,7 +11,6 @@ cdef int64_t NEVER, URGENT
 
 cdef class WorkerPool
 
-@cython.final
 cdef class WorkQueue(Placement):
     cdef readonly Py_ssize_t limit, taken
     cdef readonly object tasks
