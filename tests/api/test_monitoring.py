@@ -3,10 +3,11 @@ import threading
 import time
 
 import pytest
-from support import (fields,
+from support import (
     PATIENCE,
     SECOND,
     fail,
+    fields,
     nothing,
     on_threads,
     run_script,

@@ -58,7 +58,9 @@ def test_exit_logs_a_debounced_call_that_no_loop_is_left_to_run():
         save = tickwell.Debouncer(tickwell.ManualExecutor(), 3600, print, name="save")
         save("too late")
     """)
-    assert result.stdout == "" and result.stderr.count("a debounced call of 'save' was dropped") == 1
+    assert (
+        result.stdout == "" and result.stderr.count("a debounced call of 'save' was dropped") == 1
+    )
 
 
 def test_exit_warns_of_a_periodic_job_that_never_ran_except_on_shared():

@@ -286,7 +286,7 @@ class Log(logging.Handler):
     def is_explained(self, record):
         if record.exc_info and not isinstance(record.exc_info[1], LookupError | Fault):
             return False
-        return record.msg.startswith(("the %s %s raised", "job %s failed", "%s has only"))
+        return record.msg.startswith(("the %s %s raised", "%s failed", "%s has only"))
 
 
 def main():

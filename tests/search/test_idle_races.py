@@ -12,10 +12,10 @@ from unittest import mock
 import pytest
 from support import SECOND, interpreted_only, nothing
 from support.interleave import hook, interleave, two_traced_threads
-from tickwell._jobs.run import running_on
 
 import tickwell
 from tickwell._executors import thread_driver
+from tickwell._jobs.run import running_on
 from tickwell._loop.event_loop import EventLoop
 from tickwell._placement import workers
 from tickwell._util.threads import Wakeup

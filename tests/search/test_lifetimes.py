@@ -227,7 +227,11 @@ def test_a_run_leaves_nothing(run, error, place):
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("ending", INTERRUPTIONS)
 def test_an_interrupted_job_leaves_nothing(ending, place):
-    check(place, INTERRUPTIONS[ending], ending in ("close between tries", "time out", "cancel retry()"))
+    check(
+        place,
+        INTERRUPTIONS[ending],
+        ending in ("close between tries", "time out", "cancel retry()"),
+    )
 
 
 @pytest.mark.parametrize("place", PLACES)

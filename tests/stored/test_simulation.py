@@ -88,16 +88,24 @@ BUGS = {
         lambda real: lambda run, failure: real(run, failure._replace(wait=0)),
     ),
     "no catching up": (slots.Offer, "floor", lambda _: lambda o, job: max(job.passed, o.since)),
-    "every missed slot runs": (slots.Offer, "due_slot", lambda real: (
-        lambda offer, job, now: real(offer, job, now) and offer.first_slot(job)
-    )),
-    "a replaced job goes on": (edits, "replace", lambda real: (
-        lambda old, new: real(old, new)._replace(lease=old and old.lease)
-    )),
+    "every missed slot runs": (
+        slots.Offer,
+        "due_slot",
+        lambda real: lambda offer, job, now: real(offer, job, now) and offer.first_slot(job),
+    ),
+    "a replaced job goes on": (
+        edits,
+        "replace",
+        lambda real: lambda old, new: real(old, new)._replace(lease=old and old.lease),
+    ),
     "a cancel drops the lease": (edits, "cancel", lambda _: lambda job, now: None),
-    "a pause does nothing": (edits, "pause", lambda real: (
-        lambda job, now: job and real(job, now)._replace(paused=False, since=job.since + 1)
-    )),
+    "a pause does nothing": (
+        edits,
+        "pause",
+        lambda real: (
+            lambda job, now: job and real(job, now)._replace(paused=False, since=job.since + 1)
+        ),
+    ),
 }
 
 

@@ -26,7 +26,7 @@ from tickwell._util.clock import later, system_now
 from tickwell._util.errors import log
 from tickwell._util.sleep import LoopWakeup
 from tickwell._util.states import NEVER, OPEN, SHUTTING_DOWN
-from tickwell._util.threads import START_PATIENCE_S, start_thread, threads_are_green
+from tickwell._util.threads import START_PATIENCE_S, spawn_unless, start_thread, threads_are_green
 
 if TYPE_CHECKING:
     from tickwell._placement.workers import WorkerPool
@@ -72,9 +72,11 @@ class ThreadDriver(Driver[EventLoop]):
         if self.workers is not None:
             self.workers.after_fork()
 
-    def resume_after_fork(self, loop: EventLoop, then: Callable[[], None]) -> None:
+    def resume_after_fork(
+        self, loop: EventLoop, then: Callable[[], None], is_forking: Callable[[], bool]
+    ) -> None:
         if threads_are_green() and "gevent" in sys.modules:
-            sys.modules["gevent"].spawn(then)  # Its own hook expects to find no new thread.
+            spawn_unless(is_forking, then)  # gevent's own hook kills the greenlets that it finds.
             return
         if "gevent.monkey" in sys.modules:  # It may patch next, which would strand a real thread.
             import_module("gevent.events").subscribers.append(partial(self._on_gevent, loop))

@@ -15,7 +15,7 @@ cdef frozenset PLAIN_TYPES
 cdef bint succeed_quickly(Task task, value, int64_t started, int64_t now) except -1
 
 cdef class TryInFlight(RunInFlight):
-    cdef readonly Task task
+    cdef public Task task
     cdef public int64_t started
     cdef int64_t _deadline
     cdef Timer _alarm

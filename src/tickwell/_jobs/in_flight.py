@@ -57,8 +57,9 @@ class TryInFlight(RunInFlight):
 
     def enter(self, task: Task, now: int) -> None:
         native.init(self, ASAP)
-        self.task, self.started, self.thread = task, now, 0
+        self.started, self.thread = now, 0
         self._deadline, self._alarm, self._returned = NEVER, None, None
+        self.task = task
         task._config.loop.in_flight[self] = task
         task._config.loop.run_of[task] = self
 

@@ -44,7 +44,9 @@ class Driver(Generic[L]):
     def after_fork(self, loop: L) -> None:
         """In the child, where the parent's threads are gone."""
 
-    def resume_after_fork(self, loop: L, then: Callable[[], None]) -> None:
+    def resume_after_fork(
+        self, loop: L, then: Callable[[], None], is_forking: Callable[[], bool]
+    ) -> None:
         """In the child, which has jobs that survive: call `then` once a thread may be started."""
         then()
 

@@ -397,6 +397,6 @@ class EventLoop(BaseLoop):
         self.shutdown.reset()
         self.driver.after_fork(self)
 
-    def resume(self, then: Callable[[], None]) -> None:
+    def resume(self, then: Callable[[], None], is_forking: Callable[[], bool]) -> None:
         """In a forked child, which has jobs that survive."""
-        self.driver.resume_after_fork(self, then)
+        self.driver.resume_after_fork(self, then, is_forking)

@@ -21,7 +21,7 @@ _LOOK_AGAIN_NS = 1_000_000
 
 class Restartable(Protocol):
     def start_afresh(self) -> None: ...
-    def resume(self, then: Callable[[], None]) -> None: ...
+    def resume(self, then: Callable[[], None], is_forking: Callable[[], bool]) -> None: ...
 
 
 class ForkHandler:
@@ -68,7 +68,7 @@ class ForkHandler:
     def resume(self, forker: FrameType | None) -> None:
         if self._held_back:
             self._forker = None if forker is None else (forker, forker.f_lasti)
-            self._passes.resume(self._restart)
+            self._passes.resume(self._restart, self._is_forking)
         elif self._loop.state() != OPEN:
             self._loop.post(int)
 

@@ -30,7 +30,8 @@ def spawn(
     run: CoroutineRun = CoroutineRun.__new__(CoroutineRun)
     run._coroutine = value if type(value) is CoroutineType else _await(value)
     run._awaitable = value
-    run._host_task, run._suspended, run._stopping = None, False, False
+    run.task = run._host_task = None
+    run._suspended = run._stopping = False
     remote = job._fn
     if type(remote) is RemoteRun and remote.context is not None:
         context = remote.context  # We are another executor's `run_on`.

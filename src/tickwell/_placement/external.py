@@ -66,9 +66,9 @@ class External(Placement):
             return True
         if self._asyncio_host is not None and isinstance(loop, EventLoop):
             loop.shutdown.asyncio_hosts[self._asyncio_host] = None
-        run = RemoteRun(job, now, self.awaits, self._in_flight)
+        run = RemoteRun(job, self.awaits, self._in_flight)
         unseen = self._is_far or (not self._is_near and job._config.timeout_ns != NEVER)
-        run.hand_over(partial(self._submit, target, run, job), self._is_far)
+        run.hand_over(job, now, partial(self._submit, target, run, job), self._is_far)
         if self._is_dask:  # Its futures never say that they are running.
             run.note_start()
         elif unseen:
@@ -98,7 +98,7 @@ class External(Placement):
 class RemoteRun(TryInFlight):
     """Calling it makes the job's call. Pickling it leaves behind all but that call."""
 
-    def __init__(self, job: Task, now: int, awaits: bool, peers: dict[RemoteRun, None]) -> None:
+    def __init__(self, job: Task, awaits: bool, peers: dict[RemoteRun, None]) -> None:
         self.__qualname__ = job._name  # It is what the other executor will call it.
         self.context: Context | None = Context() if job._context is None else job._context.copy()
         fn, args = call_for(job, awaits)
@@ -107,13 +107,16 @@ class RemoteRun(TryInFlight):
         self._remote: StandardFuture[Any] | None = None
         self._stopping = self._declined = False
         self._peers = peers
-        self.enter(job, now)
+        self.task = None
 
-    def hand_over(self, submit: Callable[[], StandardFuture[Any]], is_far: bool) -> None:
-        job, refused = self.task, list[BaseException | None]([None])
+    def hand_over(
+        self, job: Task, now: int, submit: Callable[[], StandardFuture[Any]], is_far: bool
+    ) -> None:
+        refused: list[BaseException | None] = [None]
         try:
+            self.enter(job, now)
             self._peers[self] = None
-            if is_far and job is not None and not job._may_start(self.started):
+            if is_far and not job._may_start(now):
                 self._end(None, None, abort=True)
                 return
             native.call(Context(), self._follow, (submit,), refused)
@@ -123,8 +126,7 @@ class RemoteRun(TryInFlight):
             self._end(None, error)
             raise
         if refused[0] is not None:
-            if job is not None:
-                job._turned_away()
+            job._turned_away()
             self._end(None, refused[0])
 
     def _follow(self, submit: Callable[[], StandardFuture[Any]]) -> None:

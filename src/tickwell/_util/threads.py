@@ -91,6 +91,15 @@ def _run_as_greenlet(target: Callable[[], object]) -> None:
         threading.current_thread()
 
 
+def spawn_unless(too_soon: Callable[[], bool], target: Callable[[], object]) -> None:
+    """Under gevent: run `target` in a greenlet, once it is no longer `too_soon`."""
+    gevent = sys.modules["gevent"]
+    if too_soon():
+        gevent.get_hub().loop.timer(0.001).start(spawn_unless, too_soon, target)
+    else:
+        gevent.spawn(target)
+
+
 def frame_of(thread: int) -> FrameType | None:
     """Where another thread is."""
     greenlet = _greenlets.get(thread)

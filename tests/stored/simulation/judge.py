@@ -45,7 +45,9 @@ class Record:
 def script(name, work, failures):
     """How long a try takes, and whether it fails: the same wherever it runs."""
     draw = Random(f"{name} {work} {failures}").random()
-    return (1, 1, 1, 1, 25, 25, 100)[int(draw * 1000) % 7] * SECOND, draw < 0.12 + 0.3 * (name == "remind")
+    return (1, 1, 1, 1, 25, 25, 100)[int(draw * 1000) % 7] * SECOND, draw < 0.12 + 0.3 * (
+        name == "remind"
+    )
 
 
 def one_process(name, slots):
@@ -160,7 +162,10 @@ class Judge:
         record, row = self.records[row_id], self.world.row(row_id)
         if record.wanted is None:
             assert row is None, "a cancelled job stayed"
-        elif record.paused_at is not None or record.due[record.wanted] > self.world.now - 600 * SECOND:
+        elif (
+            record.paused_at is not None
+            or record.due[record.wanted] > self.world.now - 600 * SECOND
+        ):
             assert row is not None or record.tries[record.wanted], "a waiting job vanished"
         elif not self._died_out(row_id):
             runs = record.tries[record.wanted]

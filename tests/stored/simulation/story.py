@@ -195,7 +195,10 @@ class Story:
 
     def withdraw(self, row_id) -> Record:
         record = self.records[row_id]
-        record.withdrawn = {**dict(list(record.withdrawn.items())[-5:]), record.wanted: self.world.now}
+        record.withdrawn = {
+            **dict(list(record.withdrawn.items())[-5:]),
+            record.wanted: self.world.now,
+        }
         record.wanted = None
         if self.world.row(row_id) is None or self.world.row(row_id).next_run is not None:
             record.paused_at = None  # A pause ends with the job.
