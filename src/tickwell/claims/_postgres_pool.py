@@ -20,6 +20,9 @@ from tickwell._stored.row import NotSentError
 from tickwell.claims._format import TIMEOUT_S
 from tickwell.claims._urls import quote_credentials, split_scheme
 
+# Unlike epoll, these cost no descriptor. Windows has only the second.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
 _CONNECTIONS = 4
 _DEFAULTS = {
     "connect_timeout": str(TIMEOUT_S),
@@ -27,6 +30,8 @@ _DEFAULTS = {
     "target_session_attrs": "read-write",  # Of several hosts, it picks the primary.
 }
 _SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
+# Under a stricter default, every lost race would be an error.
+_READ_COMMITTED = b"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
 _READ_ONLY = "25006"
 
 
@@ -135,8 +140,7 @@ class Pool:
     ) -> bytes:
         pgconn = connection.pgconn
         try:
-            # The server gives up first, so that a slow query's outcome is known.
-            result = _round_trip(pgconn, _message(pgconn, sql, parameters, seconds), seconds + 1)
+            result = _round_trip(pgconn, _message(pgconn, sql, parameters), seconds)
         except BaseException as error:
             connection.close()
             if isinstance(error, psycopg.Error | OSError):
@@ -152,18 +156,10 @@ class Pool:
         return f"the store {self._address.shown} failed: {' '.join(str(cause).split())}"
 
 
-def _message(pgconn: PGconn, sql: str, parameters: Sequence[object], seconds: int) -> bytes:
+def _message(pgconn: PGconn, sql: str, parameters: Sequence[object]) -> bytes:
     escape = Escaping(pgconn).escape_literal
-    first, *rest = sql.encode().split(b"?")
-    literals = (escape(str(value).encode()) for value in parameters)
-    return b"".join(
-        [
-            b"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ",
-            b"SET LOCAL statement_timeout = %d; " % (seconds * 1000),
-            first,
-            *(literal + text for literal, text in zip(literals, rest, strict=True)),
-        ]
-    )
+    literals = [escape(str(value).encode()) for value in parameters]
+    return (_READ_COMMITTED + sql.encode()).replace(b"?", b"%b") % tuple(literals)
 
 
 def _round_trip(pgconn: PGconn, message: bytes, seconds: int) -> PGresult:
@@ -183,15 +179,16 @@ def _round_trip(pgconn: PGconn, message: bytes, seconds: int) -> PGresult:
             wait(selectors.EVENT_READ)
         if (result := pgconn.get_result()) is None:
             return results[-1]
-        # Only a plain error proves a rollback. After any other, the session is over.
-        severity = _field(result, DiagnosticField.SEVERITY_NONLOCALIZED)
-        if result.status == ExecStatus.FATAL_ERROR and severity != "ERROR":
-            raise ConnectionError(result.error_message.decode(errors="replace"))
+        if result.status == ExecStatus.FATAL_ERROR:
+            # Only a plain error proves a rollback. After any other, the session is over.
+            severity = _field(result, DiagnosticField.SEVERITY_NONLOCALIZED)
+            if severity != "ERROR" or _field(result, DiagnosticField.SQLSTATE).startswith("08"):
+                raise ConnectionError(result.error_message.decode(errors="replace"))
         results.append(result)
 
 
 def _is_ready(pgconn: PGconn, events: int, seconds: float) -> bool:
-    with selectors.DefaultSelector() as selector:
+    with _Selector() as selector:
         selector.register(pgconn.socket, events)
         return bool(selector.select(seconds))
 

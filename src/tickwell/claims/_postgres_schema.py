@@ -5,25 +5,27 @@ PgBouncer. It waits for no row, so it cannot deadlock, in whatever order the swa
 """
 
 from tickwell._stored.row import Row
-from tickwell.claims._format import FORMAT
+from tickwell.claims._format import FORMAT, TIMEOUT_S
 from tickwell.claims._sql import COLUMNS, QUEUE, tables
 
 NOW = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS bigint)"
 
-_NEW = ", ".join(f"new_row.{column}" for column in Row._fields)
+_TABLE_WAIT = f"{TIMEOUT_S - 1}s"  # The server gives up before we do, so the outcome is known.
+_NEW = ",\n                    ".join(f"new_row.{column}" for column in Row._fields)
 _SET = ",\n                    ".join(f"{c} = new_row.{c}" for c in Row._fields[2:])
 
 # The planner's settings keep a plan that was made while the table was small from outliving that.
 _EXCHANGE = f"""CREATE OR REPLACE FUNCTION tickwell_exchange(swaps jsonb, ids jsonb, scans jsonb)
 RETURNS json LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan SET lock_timeout = 0
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '{_TABLE_WAIT}'
 AS $$
 DECLARE
     item jsonb;
     new_row record;
     stored bigint;
     result text;
+    setting text;
     swapped text[] := '{{}}';
     by_id json[] := '{{}}';
     scanned json[] := '{{}}';
@@ -48,21 +50,21 @@ BEGIN
                 SET {_SET}
                 WHERE name = new_row.name AND key = new_row.key;
             END IF;
-        ELSIF EXISTS (SELECT FROM tickwell_jobs WHERE name = new_row.name AND key = new_row.key)
-        THEN
-            result := 'changed';
         ELSIF new_row.version IS NOT NULL THEN
             -- An insert that is not yet committed cannot be seen or skipped, only waited for.
             BEGIN
-                SET LOCAL lock_timeout = '2ms';
-                INSERT INTO tickwell_jobs ({COLUMNS})
+                setting := set_config('lock_timeout', '2ms', true);
+                INSERT INTO tickwell_jobs
                 VALUES ({_NEW})
                 ON CONFLICT DO NOTHING;
                 result := CASE WHEN FOUND THEN 'done' ELSE 'changed' END;
-                SET LOCAL lock_timeout = 0;
+                setting := set_config('lock_timeout', '{_TABLE_WAIT}', true);
             EXCEPTION WHEN lock_not_available THEN
                 result := 'busy';
             END;
+        ELSIF EXISTS (SELECT FROM tickwell_jobs WHERE name = new_row.name AND key = new_row.key)
+        THEN
+            result := 'changed';
         END IF;
         swapped := swapped || result;
     END LOOP;
@@ -94,6 +96,10 @@ SCHEMA = [
     _EXCHANGE,
     f"INSERT INTO tickwell_format VALUES ({FORMAT}) ON CONFLICT DO NOTHING",
 ]
+RIGHTS = """-- A role that does not own the tables needs these:
+-- GRANT SELECT, INSERT, UPDATE, DELETE ON tickwell_jobs TO that_role;
+-- GRANT SELECT ON tickwell_format TO that_role;
+"""
 
 # Without the lock, whose key is "tickwell" in ASCII, `IF NOT EXISTS` fails in a race. Whoever comes
 # second does nothing, since making the index again would wait for the first one's writers.
