@@ -26,9 +26,9 @@ def test_the_demo_accounts_for_every_timer():
 
 def test_the_demo_fails_if_a_timer_is_early():
     script = """
-        import sys, tickwell, tickwell.__main__
+        import sys, tickwell, tickwell._cli.main
         tickwell.now_ns = lambda: 0
-        sys.exit(tickwell.__main__.main())
+        sys.exit(tickwell._cli.main.main())
     """
     result = run_script(script, "--timers=5", "--seconds=0", check=False)
     assert result.returncode == 1 and "5 early" in result.stdout
