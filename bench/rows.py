@@ -29,7 +29,6 @@ class Row:
     netty: bool = False
     others: tuple[str, ...] = ()  # peers that no target refers to
     sizes: tuple[int, ...] = ()  # measure the compiled form at each, in place of the subjects
-    needs: tuple[str, ...] = ()  # modules and programs, without which it is skipped
     most_rounds: int | None = None
 
     def ours(self, form: str) -> str:
@@ -69,8 +68,6 @@ MAIN = [
 ]
 
 _more = partial(Row, forms=("compiled",), most_rounds=3)
-_claim = partial(_more, unit="µs")
-_REDIS = ("redis", "redis-server")
 
 # Where the peer is "compiled", it is tickwell itself without the feature.
 MORE = [
@@ -84,10 +81,6 @@ MORE = [
     _more("periodic with timeout", "periodic.always_due", "compiled", variant="timeout"),
     _more("submit to workers", "futures.submit", "pool of 4", variant="workers", most_rounds=1),
     _more("cron, 100,000 in one minute", "cron.same_minute", limit=30, unit="µs", most_rounds=1),
-    _claim("claim on SQLite", "cron.claimed sqlite"),
-    _claim("claim on SQLite, leased", "cron.claimed sqlite 30"),
-    _claim("claim on Redis", "cron.claimed redis", needs=_REDIS),
-    _claim("claim on Redis, leased", "cron.claimed redis 30", needs=_REDIS),
     _more("longest pause", "latency.pause", unit="ms"),
     _more("longest pause, collector off", "latency.pause off", unit="ms", most_rounds=1),
 ]

@@ -34,7 +34,13 @@ def save(results: Results, path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    if sys.argv[1:2] == ["stored"]:
+        import stored.run
+
+        stored.run.main(sys.argv[2:])
+        return
+    epilog = "Jobs in a store have a benchmark of their own: see `stored --help`."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=epilog)
     add = parser.add_argument
     add("titles", nargs="*", help="only these rows: a title, or a start such as growth or 'churn*'")
     add("--rounds", type=int, default=5, help="slow rows get fewer (default: 5)")

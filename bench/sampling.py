@@ -42,12 +42,12 @@ def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def missing(row: Row, case: Case) -> list[str]:
+def missing(case: Case) -> list[str]:
     if case.subject == NETTY:
         found = {"javac": shutil.which("javac"), str(NETTY_JAR): NETTY_JAR.exists()}
         return [name for name in found if not found[name]]
     modules = [_MODULES[part] for part in case.subject.split("+") if part in _MODULES]
-    return [name for name in (*row.needs, *modules) if not (find_spec(name) or shutil.which(name))]
+    return [name for name in modules if not find_spec(name)]
 
 
 def compile_java() -> bool:
@@ -99,7 +99,7 @@ def collect(cases: list[tuple[Row, Case]], rounds: int, forms: Path) -> Results:
     results: Results = {}
     for row, case in cases:
         result = results.setdefault(row.title, {})[case.label] = Result()
-        if absent := missing(row, case):
+        if absent := missing(case):
             result.status = "skipped"
             log(f"Skipping {row.title} ({case.label}): it needs {' and '.join(absent)}")
     java = [row[NETTY] for row in results.values() if NETTY in row and row[NETTY].status == "ok"]
