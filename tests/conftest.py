@@ -3,6 +3,7 @@ import sys
 
 import pytest
 from support import KINDS, Stepped, SteppedPool, running
+from support.stores import *  # noqa: F403  # Its fixtures.
 
 import tickwell
 from tickwell.testing import VirtualExecutor

@@ -1,191 +1,221 @@
-"""Eight processes hold fifty leased jobs, while they are killed and paused and the store fails.
-
-Run as a script, this file is one of those processes. It writes what its runs do to a log.
-"""
+"""Many jobs in real processes, under one fault after another."""
 
 import itertools
-import json
-import logging
-import os
 import random
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pytest
-from support import posix_only
-from support.stores import can_write, locked, open_store
+from support import nothing, on_threads, posix_only, until
+from support.fleet import Fleet, site
+from support.stores import SHARED
 
-import tickwell
+from tickwell.claims import from_url
 
-PROCESSES, JOBS, SECONDS = 8, 50, 45
-PERIOD, LEASE = 10, 2.5
-GRACE = 2.5  # A busy machine has this long to act on a lapsed lease.
+pytestmark = [posix_only, pytest.mark.stress, pytest.mark.one_form]
 
+MEMBER = """
+def work(seconds, *detail):
+    note("began", detail)
+    end = time.monotonic() + seconds
+    while (now := time.time()) and time.monotonic() < end:
+        if tickwell.current_run().stop_requested:
+            note("stopped")
+            raise RuntimeError("told to stop")
+        note("live", now)  # At that time it still held its lease, by its own account.
+        time.sleep(0.05)
+    note("ended")
 
-def member(address, log):
-    file = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-
-    def note(event, run, at):
-        line = [event, run.name, run.slot.timestamp(), os.getpid(), at]
-        os.write(file, json.dumps(line).encode() + b"\n")
-
-    def job(seconds):
-        run, end = tickwell.current_run(), time.monotonic() + seconds
-        while (now := time.monotonic()) < end:
-            at = time.time()
-            if run.stop_requested:
-                return note("stopped", run, at)
-            note("live", run, at)
-            time.sleep(min(0.1, end - now))
-        return note("returned", run, time.time())
-
-    def observe(run):
-        if run.error is None and store.last(run.name) == (run.slot, True):
-            note("finished", run, time.time())
-
-    logging.disable()
-    store = open_store(address)
-    executor = tickwell.ScheduledExecutor(workers=JOBS, error_handler=lambda run: None)
-    executor.add_observer(lambda run: tickwell.blocking().submit(observe, run))
-    for number in range(JOBS):
-        executor.schedule_cron(
-            f"@every {PERIOD}s",
-            job,
-            [0.05, 1, 2, 3, 1.5 * PERIOD][number % 5],
-            tz="UTC",
-            start=datetime.fromtimestamp(number % PERIOD, UTC),
-            name=f"job {number}",
-            claims=store,
-            lease=LEASE,
-            catch_up=PERIOD,
-        )
-    print(flush=True)
-    sys.stdin.read()  # It ends if the test dies.
-    os._exit(0)
+lease = options["lease"]
+store.task("task", lease=lease, reruns=100)(work)
+with tickwell.Scope("app", run_on=tickwell.blocking(), error_handler=lambda run: None) as app:
+    for number in range(options.get("crons", 0)):
+        seconds = [0.05, 0.3, 1, 2, 4.5][number % 5]
+        job = {"tz": "UTC", "name": f"job {number}", "claims": store, "lease": lease}
+        app.schedule_cron("@every 3s", work, seconds, **job)
+    store.serve(app)
+    app.schedule(0.2, note, "ready")
+    tickwell.wait_for_signal()
+"""
 
 
 @dataclass
 class Run:
-    slot: float
+    slot: float | None
+    detail: list
     pid: int
-    first: float  # It held a lease, by its own account, from `first` to `last`.
-    last: float
+    first: float
+    last: float  # It held the job from `first` to `last`.
     ending: str | None = None
-    finished: float | None = None
 
 
-def read_runs(log):
-    runs = defaultdict(dict)
-    for event, name, slot, pid, at in map(json.loads, log.read_text().splitlines()):
-        if event == "live":
-            if (slot, pid) not in runs[name] or runs[name][slot, pid].ending:
-                if earlier := runs[name].get((slot, pid)):
-                    runs[name][slot, pid, at] = earlier
-                runs[name][slot, pid] = Run(slot, pid, at, at)
-            runs[name][slot, pid].last = at
-        elif run := runs[name].get((slot, pid)):
-            if event == "finished":
-                run.finished = at
-            else:
-                run.ending = event
-    return [sorted(job.values(), key=lambda run: run.first) for job in runs.values()]
+def runs_by_job(fleet):
+    jobs, latest = defaultdict(list), {}
+    for what, name, key, slot, pid, at, detail in sorted(fleet.events, key=lambda each: each.at):
+        if what == "began":
+            latest[name, key, pid] = Run(slot, detail, pid, at, at)
+            jobs[name, key].append(latest[name, key, pid])
+        elif what == "live":
+            latest[name, key, pid].last = detail
+        elif what in ("stopped", "ended"):
+            latest[name, key, pid].ending = what
+    return jobs
 
 
-def is_redone(run, runs):
-    return any(other.slot == run.slot and other.first > run.first for other in runs)
+def overlaps(jobs):
+    pairs = (pair for runs in jobs.values() for pair in itertools.pairwise(runs))
+    return [(a, b) for a, b in pairs if b.first < a.last]
 
 
-def count(jobs, kills, disturbed):
-    counts = Counter(overlaps=0, finished_slots_run_again=0, due_a_redo_and_not_redone=0)
-    for runs in jobs:
-        for a, b in itertools.combinations(runs, 2):
-            counts["overlaps"] += b.first < a.last
-            if a.slot == b.slot and a.finished is not None:
-                counts["finished_slots_run_again"] += a.finished < b.first
-            if a.slot == b.slot:
-                counts["redone_too_late"] += b.first > b.slot + PERIOD + GRACE
-        counts["runs"] += len(runs)
-        counts["slots"] += len({run.slot for run in runs})
-        counts["runs_that_lost_their_lease"] += sum(run.ending == "stopped" for run in runs)
-        for run in runs:
-            if run.ending == "returned" and run.finished is None:
-                counts["returned_unrecorded_and_redone"] += is_redone(run, runs)
-            if run.ending is None and run.pid in kills:
-                redone = is_redone(run, runs)
-                died = kills[run.pid]
-                by = died + LEASE + GRACE
-                due = by < run.slot + PERIOD and not any(a < by and died < b for a, b in disturbed)
-                counts["runs_killed"] += 1
-                counts["killed_and_redone"] += redone
-                counts["due_a_redo"] += due
-                counts["due_a_redo_and_not_redone"] += due and not redone
-    return counts
+@pytest.fixture(params=SHARED)
+def own(request, path):
+    with site(request.param, path) as found:
+        yield found
 
 
-@pytest.mark.stress
-@pytest.mark.one_form
-@posix_only
-def test_chaos(address, request, tmp_path, capsys):
-    log, chance = tmp_path / "log", random.Random(1)
-    proxy = request.getfixturevalue("proxy") if address.startswith("redis:") else None
-    kills, disturbed, faults = {}, [], Counter()
+@pytest.fixture
+def report(request, capsys):
+    def report(**figures):
+        with capsys.disabled():
+            print(f"\n{request.node.name}: {figures}")
 
-    def start():
-        command = [sys.executable, __file__, proxy.url if proxy else address, log]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        process = stack.enter_context(subprocess.Popen(command, **pipes))
-        stack.callback(process.kill)
-        return process
+    return report
 
-    def holder():
-        """The process that wrote last, since it probably holds a lease."""
-        pid = json.loads(log.read_text().splitlines()[-2])[3]
-        return next((p for p in fleet if p.pid == pid), chance.choice(fleet))
 
-    with ExitStack() as stack:
-        fleet = [start() for _ in range(PROCESSES)]
-        assert all(process.stdout.readline() for process in fleet)
-        time.sleep(2)
-        end = time.time() + SECONDS
-        for fault in itertools.cycle(["kill"] * 5 + ["pause", "kill", "outage"]):
-            if (began := time.time()) > end:
-                break
-            faults[fault] += 1
-            victim = holder()
-            if fault == "kill":
-                victim.kill()
-                kills[victim.pid] = time.time()
-                fleet.remove(victim)
-                fleet.append(start())
-                assert fleet[-1].stdout.readline()
-            elif fault == "pause":
-                victim.send_signal(signal.SIGSTOP)
-                time.sleep(LEASE + 0.5)
-                if not (proxy or can_write(address)):  # It was paused with the file locked.
-                    faults["pause that locked the store"] += 1
-                    disturbed.append((began, time.time() + GRACE))
+def replace(fleet, how, **options):
+    """End the member that has been up longest, and start another."""
+    fleet.hear("ready", victim := fleet.members[0])
+    how(victim)
+    fleet.start(**options)
+
+
+def test_cron_jobs_under_kills_deploys_pauses_and_outages(own, report):
+    options, disturbances = {"lease": 3, "crons": 50}, []
+    with Fleet(own.url, MEMBER) as fleet:
+        for _ in range(5):
+            fleet.start(**options)
+        fleet.hear("ready", count=5)
+        began = time.time()
+        for fault in ["kill", "deploy", "kill", "pause", "kill", "outage"] * 3:
+            time.sleep(1.5)
+            start = time.time()
+            if fault == "pause":
+                fleet.pause(victim := fleet.members[0])
+                time.sleep(4)
                 victim.send_signal(signal.SIGCONT)
+                disturbances.append((victim.pid, start, time.time()))
+            elif fault == "outage":
+                with own.outage():
+                    time.sleep(4)
+                disturbances.append((None, start, time.time() + 3))
             else:
-                with proxy.outage() if proxy else locked(address):
-                    time.sleep([LEASE + 0.5, 0.5][faults[fault] % 2 - 1])
-                disturbed.append((began, time.time() + GRACE))
-            time.sleep(max(began + 2 - time.time(), 0.5))
-        disturbed.append((time.time(), float("inf")))
-    counts = count(read_runs(log), kills, disturbed)
-    with capsys.disabled():
-        print(f"\n{request.node.name}: {dict(faults)}")
-        print(*(f"  {key.replace('_', ' ')}: {n}" for key, n in counts.items()), sep="\n")
-    assert (
-        counts["overlaps"] == counts["finished_slots_run_again"] == counts["redone_too_late"] == 0
-    )
-    assert counts["due_a_redo"] > 0 == counts["due_a_redo_and_not_redone"]
+                replace(fleet, fleet.kill if fault == "kill" else fleet.terminate, **options)
+        calm = time.time()
+        time.sleep(20)
+        killed, jobs = set(fleet.killed), runs_by_job(fleet)
+
+    def may_repeat(run):
+        excuses = (p in (None, run.pid) and a - 1 < run.last < b for p, a, b in disturbances)
+        return run.ending == "stopped" or run.pid in killed or any(excuses)
+
+    pairs = [pair for runs in jobs.values() for pair in itertools.pairwise(runs)]
+    repeated = [a for a, b in pairs if a.slot == b.slot]
+    report(runs=len(pairs) + 50, repeated=len(repeated), seconds=round(calm - began))
+    assert len(jobs) == 50 and overlaps(jobs) == []
+    assert [run for run in repeated if not may_repeat(run)] == [] != repeated
+    assert all(a.slot <= b.slot <= b.first for a, b in pairs)
+    for runs in jobs.values():
+        assert any(run.ending == "ended" and run.slot > calm for run in runs)
 
 
-if __name__ == "__main__":
-    member(*sys.argv[1:])
+@pytest.mark.timeout(900)
+def test_100_000_jobs_all_finish_and_only_killed_runs_repeat(own, report):
+    count, options, store = 100_000, {"lease": 20}, from_url(own.url)
+    task = store.task("task")(nothing)
+
+    def fill(part):
+        for key in range(part, count, 4):
+            due = round(time.time() + (20 if key % 10 == 0 else 0), 3)
+            task.schedule_at(datetime.fromtimestamp(due, UTC), 0, due, key=key)
+
+    on_threads(4, fill)
+    faults, began = Counter(), time.time()
+    with Fleet(own.url, MEMBER) as fleet:
+        for _ in range(4):
+            fleet.start(**options)
+        for number, fault in enumerate(["kill", "deploy", "kill", "outage"] * 2 + ["kill"], 1):
+            while len(fleet.events) < number * count / 6:
+                time.sleep(0.05)
+            faults[fault] += 1
+            if fault == "outage":
+                with own.outage():
+                    time.sleep(2)
+            else:
+                replace(fleet, fleet.kill if fault == "kill" else fleet.terminate, **options)
+        while any(next(store.jobs(state=state), None) for state in ("waiting", "running")):
+            time.sleep(2)
+        killed = set(fleet.killed)
+    jobs = runs_by_job(fleet)
+    repeated = [run for runs in jobs.values() for run in runs[:-1]]
+    report(**faults, repeated=len(repeated), seconds=round(time.time() - began))
+    assert Counter(job.state for job in store.jobs()) == {"done": count}
+    assert len(jobs) == count and all(runs[-1].ending == "ended" for runs in jobs.values())
+    assert [run for runs in jobs.values() for run in runs if run.first < run.detail[0] - 1e-6] == []
+    assert [run for run in repeated if run.pid not in killed] == []
+
+
+def test_edits_race_with_runs_and_deaths(own, report):
+    rng, options, store = random.Random(1), {"lease": 2}, from_url(own.url)
+    task = store.task("task")(nothing)
+    wanted, replaced, paused, pauses, edits = {}, {}, {}, [], Counter()
+    grace = 2  # A run that was taken before an edit has this long to begin.
+
+    def edit(key, what, number):
+        edits[what] += 1
+        if what not in ("pause", "replace") and key in paused:  # The rest may start a run.
+            pauses.append((key, paused.pop(key), time.time()))
+        if what == "replace":
+            due = round(time.time() + rng.choice([0, 0.2, 2]), 3)
+            when, seconds = datetime.fromtimestamp(due, UTC), rng.choice([0, 0.3, 1])
+            task.schedule_at(when, seconds, due, number, key=key)
+        elif getattr(store, what)("task", key) and what == "pause":
+            paused[key] = time.time()
+        if what in ("replace", "cancel") and key in wanted:
+            replaced[wanted.pop(key)] = time.time()
+        if what == "replace":
+            wanted[key] = number
+        if what == "run_now":
+            hurried.add(wanted.get(key))
+
+    hurried, keys = set(), [str(number) for number in range(40)]
+    with Fleet(own.url, MEMBER) as fleet:
+        for _ in range(4):
+            fleet.start(**options)
+        for number in range(1, 1501):
+            what = rng.choice(["replace"] * 4 + ["cancel", "pause", "resume", "run_now"])
+            edit(rng.choice(keys), what, number)
+            time.sleep(0.02)
+            if number % 100 == 0:
+                replace(fleet, fleet.kill if number % 300 else fleet.terminate, **options)
+        for key in keys:
+            edit(key, "resume", None)
+        until(lambda: {job.key: job.state for job in store.jobs()} == dict.fromkeys(wanted, "done"))
+        killed = set(fleet.killed)
+    jobs = runs_by_job(fleet)
+    report(**edits, runs=sum(map(len, jobs.values())), kills=len(killed))
+    assert overlaps(jobs) == []
+    for (_, key), runs in jobs.items():
+        for run in runs:
+            due, number = run.detail
+            assert run.first >= due - 1e-6 or number in hurried
+            assert run.first < replaced.get(number, run.first) + grace
+            assert not any(k == key and a + grace < run.first < b for k, a, b in pauses)
+        for a, b in itertools.pairwise(runs):
+            assert a.detail[1] <= b.detail[1]
+            if a.detail == b.detail:
+                assert a.pid in killed or a.ending == "stopped" or a.detail[1] in hurried
+    for key, number in wanted.items():
+        assert any(run.detail[1] == number and run.ending == "ended" for run in jobs["task", key])

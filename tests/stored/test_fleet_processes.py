@@ -1,106 +1,231 @@
-"""Leases among real processes, which are killed, paused and made to exit."""
+"""The README's service in real processes, which are killed and paused while their store fails."""
 
-import os
 import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from support import posix_only, run_script, until
-from support.stores import can_write
+from support import nothing, posix_only, run_script, until
+from support.fleet import Fleet, sentinel, site
+from support.servers import Postgres, program
+from support.stores import SHARED, on
+
+from tickwell.claims import from_url
+from tickwell.testing import VirtualExecutor
 
 pytestmark = [posix_only, pytest.mark.one_form]
+stress = pytest.mark.stress
 
-MEMBER = """
-import sys, time, tickwell
-from tickwell.claims import RedisClaims, SQLiteClaims
+SERVICE = """
+import signal
+go = threading.Event()
+signal.signal(signal.SIGUSR1, lambda *_: go.set())
+holds, forks = options.pop("holds", False), options.pop("forks", False)
+when = options.pop("when", "30 2 * * *")
 
-address, expression, seconds, lease = sys.argv[1:]
-store = (RedisClaims if address.startswith("redis:") else SQLiteClaims)(address)
-
-def job():
-    run, began = tickwell.current_run(), time.time()
-    print("began", began, flush=True)
-    while time.time() < began + float(seconds):
-        if run.stop_requested and not leaving:
-            print("stopped", flush=True)
+def report():
+    note("began")
+    if forks:
+        if (child := os.fork()) == 0:
+            store.last("report")
+            sys.exit()
+        note("reaped", os.waitpid(child, 0)[1])
+    while holds and not go.wait(0.01):
+        if tickwell.current_run().stop_requested:
+            note("stopped")
             raise RuntimeError("told to stop")
-        time.sleep(0.01)
-    print("ended", time.time(), flush=True)
+    note("ended")
 
-leaving = False
-executor = tickwell.ScheduledExecutor(workers=1, exit_timeout=0.1)
-options = {"claims": store, "name": "n", "lease": float(lease), "catch_up": 1e9}
-executor.schedule_cron(expression, job, tz="UTC", **options)
-sys.stdin.read()
-leaving = True
+def handle(run):
+    note("error", repr(run.error))
+
+with tickwell.Scope("app", run_on=tickwell.blocking(), error_handler=handle) as app:
+    app.schedule_cron(when, report, tz="Europe/Berlin", name="report", claims=store, **options)
+    app.schedule(0.2, note, "ready")  # By then, the next line has begun.
+    tickwell.wait_for_signal()
 """
+EVERY_SECOND = "* * * * * *"
+
+
+def miss_a_night(store):
+    """The service was last up two days ago, so the next process to start owes a run."""
+    executor = VirtualExecutor(start=datetime.now(UTC) - timedelta(days=2))
+    executor.schedule_cron("30 2 * * *", nothing, tz="Europe/Berlin", name="report", claims=store)
+    executor.advance(0)
+    executor.shutdown()
+
+
+def wait_for_success(store, slot):
+    until(lambda: store.last("report") == (datetime.fromtimestamp(slot, UTC), True))
+
+
+def some(*quick, among=(*SHARED, "pgbouncer")):
+    """Every kind of store, of which `make test` takes only these."""
+    return on(*(pytest.param(kind, marks=() if kind in quick else stress) for kind in among))
 
 
 @pytest.fixture
-def start(address):
-    def start(seconds, expression="@every 4000d", lease=1):
-        command = [sys.executable, "-c", MEMBER, address, expression, str(seconds), str(lease)]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        member = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
-        stack.callback(member.kill)
-        return member
-
-    with ExitStack() as stack:
-        yield start
+def fleet(url, store):
+    miss_a_night(store)
+    with Fleet(url, SERVICE) as fleet:
+        yield fleet
 
 
-def pause(member):
-    member.send_signal(signal.SIGSTOP)
-    os.waitpid(member.pid, os.WUNTRACED)
+@pytest.fixture(params=[*SHARED, "pgbouncer"])
+def own(request, path):
+    with site(request.param, path) as found:
+        yield found
 
 
-def hear(member):
-    return member.stdout.readline().split()[0]
+@some("sqlite", "postgres")
+@pytest.mark.parametrize("options", [{"lease": 1}, pytest.param({}, marks=stress)], ids=str)
+def test_the_night_of_a_killed_process_is_run_by_another(fleet, store, options):
+    holder = fleet.start(holds=True, **options)
+    first = fleet.hear("began", holder)
+    fleet.kill(holder)
+    for _ in range(2):
+        fleet.start(**options)
+    assert fleet.hear("ended", within=90).slot == first.slot
+    wait_for_success(store, first.slot)
+    assert len(fleet.said("began")) == 2
+    (job,) = store.jobs()
+    assert [each.error is None for each in job.history] == [False, True]
 
 
-@pytest.mark.parametrize("how", ["killed", "exits"])
-def test_the_run_of_a_process_that_is_gone_is_repeated(start, store, how):
-    holder = start(600)
-    assert hear(holder) == "began"
-    successor = start(0)
-    if how == "killed":
-        holder.kill()
-    else:
-        holder.stdin.close()
-    holder.wait()
-    assert (hear(successor), hear(successor)) == ("began", "ended")
-    until(lambda: store.last("n")[1] is True)
+@some("redis")
+def test_a_deploy_hands_the_night_over_without_waiting_for_the_lease(fleet, store):
+    old = fleet.start(holds=True)
+    first = fleet.hear("began", old)
+    new = fleet.start()
+    fleet.hear("ready", new)
+    fleet.terminate(old)
+    wait_for_success(store, first.slot)
+    assert fleet.hear("stopped", old).at < fleet.hear("began", new).at
+    assert len(fleet.said("began")) == 2
 
 
-def test_a_paused_holder_is_told_to_stop_and_overwrites_nothing(start, store, address):
-    holder = start(600)
-    assert hear(holder) == "began"
-    pause(holder)
-    while not address.startswith("redis:") and not can_write(address):
-        holder.send_signal(signal.SIGCONT)  # It was paused while it had the file locked.
-        time.sleep(0.05)
-        pause(holder)
-    successor = start(0)
-    assert (hear(successor), hear(successor)) == ("began", "ended")
-    until(lambda: store.last("n")[1] is True)
+@some("pgbouncer")
+def test_a_holder_that_was_paused_past_its_lease_stops_and_overwrites_nothing(fleet, store):
+    holder = fleet.start(holds=True, lease=1)
+    first = fleet.hear("began", holder)
+    fleet.pause(holder)
+    fleet.start(lease=1)
+    wait_for_success(store, first.slot)
+    before = list(store.jobs())
     holder.send_signal(signal.SIGCONT)
-    assert hear(holder) == "stopped"
-    holder.stdin.close()
-    assert holder.wait() == 0 and store.last("n")[1] is True
+    fleet.hear("stopped", holder)
+    fleet.terminate(holder)
+    assert list(store.jobs()) == before and len(fleet.said("began")) == 2
 
 
-@pytest.mark.stress
-def test_a_job_that_outlasts_its_period_never_overlaps(start):
-    fleet = [start(2.5, "@every 1s", lease=2) for _ in range(3)]
-    time.sleep(12)
-    for member in fleet:
-        member.kill()
-    lines = [line.split() for member in fleet for line in member.stdout]
-    events = [event for event, _ in sorted(lines, key=lambda line: float(line[1]))]
-    assert len(events) >= 4 and events == (["began", "ended"] * 10)[: len(events)]
+@some("sqlite")
+def test_a_job_that_forks_keeps_its_lease(fleet, store):
+    holder = fleet.start(holds=True, forks=True)
+    assert fleet.hear("reaped").detail == 0
+    (job,) = store.jobs()
+    assert (job.state, job.history) == ("running", ()) and job.holder.endswith(f":{holder.pid}")
+    holder.send_signal(signal.SIGUSR1)
+    wait_for_success(store, fleet.hear("ended").slot)
+    assert len(fleet.said("began")) == 1 and fleet.said("error") == []
+
+
+@stress
+@pytest.mark.parametrize("options", [{}, {"lease": 6}], ids=["within the lease", "past it"])
+def test_an_outage_during_the_night_does_not_double_it(own, options):
+    miss_a_night(store := from_url(own.url))
+    with Fleet(own.url, SERVICE) as fleet:
+        holder = fleet.start(holds=True, **options)
+        first = fleet.hear("began", holder)
+        fleet.hear("ready", fleet.start(**options))
+        with own.outage():
+            holder.send_signal(signal.SIGUSR1)
+            fleet.hear("ended")
+            time.sleep(8)
+        time.sleep(5)
+        wait_for_success(store, first.slot)
+        assert len(fleet.said("began")) == 1 and fleet.said("error")
+
+
+@stress
+def test_a_night_that_falls_in_an_outage_runs_after_it(own):
+    miss_a_night(store := from_url(own.url))
+    with Fleet(own.url, SERVICE) as fleet:
+        with own.outage():
+            for _ in range(3):
+                fleet.start()
+            fleet.hear("error")
+            assert fleet.said("began") == []
+        wait_for_success(store, fleet.hear("ended").slot)
+        time.sleep(2)
+        assert len(fleet.said("began")) == 1
+
+
+def start_three(fleet):
+    for _ in range(3):
+        fleet.start(when=EVERY_SECOND)
+    fleet.hear("ready", count=3)
+    fleet.hear("ended", count=2)
+
+
+def check_that_it_goes_on(fleet):
+    """Returns how many slots ran twice."""
+    fleet.hear("ended", count=len(fleet.said("ended")) + 3, within=90)
+    assert fleet.said("error") and time.time() - fleet.said("ended")[-1].slot < 5
+    for member in list(fleet.members):
+        fleet.terminate(member)
+    slots = [event.slot for event in fleet.said("began")]
+    return len(slots) - len(set(slots))
+
+
+@stress
+def test_a_full_disk_repeats_no_slot(own):
+    """A limit on the size of files makes every write fail, as a full disk does."""
+    psutil, prlimit = pytest.importorskip("psutil"), program("prlimit", "util-linux")
+
+    def limit(size):
+        writers = fleet.members
+        if own.server:
+            writers = [main := psutil.Process(own.server.process.pid), *main.children()]
+        for writer in writers:  # Only its own user may do that to a process.
+            user = own.server.user if own.server else {}
+            subprocess.run([prlimit, f"--pid={writer.pid}", f"--fsize={size}:"], **user)
+
+    with Fleet(own.url, SERVICE) as fleet:
+        start_three(fleet)
+        limit(0)
+        fleet.hear("error")
+        time.sleep(3)
+        if own.server:  # It gives up, since it can no longer promise that a write will last.
+            own.server.crash()
+            own.server.start()
+        else:
+            limit("unlimited")
+        assert check_that_it_goes_on(fleet) == 0
+
+
+@stress
+def test_a_redis_failover_repeats_no_slot_that_was_replicated():
+    with sentinel() as (watcher, primary, replica), Fleet(str(watcher.port), SERVICE) as fleet:
+        start_three(fleet)
+        time.sleep(1.5 - time.time() % 1)  # Half-way between two slots.
+        primary.crash()
+        until(lambda: replica.execute("INFO")["role"] == "master")
+        assert check_that_it_goes_on(fleet) == 0
+
+
+@stress
+def test_a_postgres_failover_repeats_no_slot_that_was_replicated():
+    with Postgres() as primary, Postgres(standby_of=primary) as standby:
+        url = f"postgresql://postgres@127.0.0.1:{standby.port},127.0.0.1:{primary.port}/postgres"
+        with Fleet(url, SERVICE) as fleet:
+            start_three(fleet)
+            time.sleep(1.5 - time.time() % 1)
+            primary.crash()
+            fleet.hear("error")
+            standby.execute("SELECT pg_promote()")
+            assert check_that_it_goes_on(fleet) == 0
 
 
 def test_a_forked_child_takes_part_as_another_process(path):
@@ -112,12 +237,9 @@ def test_a_forked_child_takes_part_as_another_process(path):
             os.write(1, b"%d\\n" % tickwell.current_run().slot.timestamp())
 
         options = {"claims": SQLiteClaims(sys.argv[1]), "tz": "UTC", "survive_fork": True}
-        job = tickwell.shared().schedule_cron("@every 1s", job, name="n", **options)
+        job = tickwell.shared().schedule_cron("@every 1s", job, name="n", times=1, **options)
         child = os.fork()
-        while job.runs + job.skipped < 2:
-            time.sleep(0.01)
-        job.cancel()
-        job.join()
+        job.result(60)
         assert job.failures == 0 and (not child or os.waitpid(child, 0)[1] == 0)
     """
     slots = run_script(source, path).stdout.split()

@@ -95,7 +95,7 @@ def test_a_plan_made_for_an_empty_table_does_not_read_a_full_one(postgres, datab
             [Swap(rows[0].id, rows[0].version, None)], [("n", "")], [Scan("n", 999, 0, 2)]
         )
     store.disconnect()
-    others = f"SELECT FROM pg_stat_activity WHERE datname = '{database}'"
+    others = f"SELECT 1 FROM pg_stat_activity WHERE datname = '{database}'"
     until(lambda: not postgres.execute(others))  # A session reports its figures as it ends.
     figures = "SELECT n_tup_ins, seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables"
     until(lambda: max(postgres.execute(figures, database))[0] == 1007)

@@ -1,89 +1,69 @@
 """RedisClaims on a real Sentinel and a real Cluster."""
 
+import json
 import subprocess
-import time
 from contextlib import ExitStack, suppress
-from functools import partial
+from pathlib import Path
 
 import pytest
-from support import free_port, nothing, until
-from support.stores import DAY, SLOT, nightly, redis_server
+from support import free_port, until
+from support.fleet import sentinel
+from support.servers import Redis, program
+from support.stores import insert, new_row, read
 
-from tickwell.claims import RedisClaims
-from tickwell.testing import VirtualExecutor
+from tickwell.claims import RedisClaims, Scan
 
 pytestmark = [pytest.mark.stress, pytest.mark.one_form]
 
 
-def ask(port, *command):
-    command = ["redis-cli", "-h", "127.0.0.1", "-p", str(port), *map(str, command)]
-    return subprocess.check_output(command, text=True)
+def test_a_sentinel_fails_over():
+    with sentinel() as (watcher, primary, replica):
+        finder = watcher.redis.Sentinel([("127.0.0.1", watcher.port)], socket_timeout=1)
+        store = RedisClaims(lambda: finder.master_for("jobs", socket_timeout=1))
+        before, after = new_row(key="before"), new_row(key="after")
+        insert(store, before)
+        until(lambda: replica.execute("HLEN", "tickwell:{jobs}:rows") == 1)
+        primary.crash()
+
+        def answers():
+            with suppress(ConnectionError):
+                return read(store, before.id)
+
+        until(answers)
+        insert(store, after)
+        assert read(RedisClaims(replica.url), before.id, after.id) == [after, before]
 
 
-def through_sentinel(port):
-    from redis import Sentinel
-
-    return Sentinel([("127.0.0.1", port)], socket_timeout=1).master_for("jobs", socket_timeout=1)
-
-
-def through_cluster(port):
-    from redis import RedisCluster
-
-    return RedisCluster("127.0.0.1", port)
-
-
-def test_a_sentinel_fails_over_between_two_slots(tmp_path):
+@pytest.fixture
+def nodes():
     with ExitStack() as stack:
-        start = lambda *args, **kw: stack.enter_context(redis_server(tmp_path, *args, **kw))  # noqa: E731
-        first, primary = start(settings="repl-diskless-sync-delay 0")
-        second, _ = start(settings=f"replicaof 127.0.0.1 {first}")
-        until(lambda: "master_link_status:up" in ask(second, "INFO"))
-        watch = f"sentinel monitor jobs 127.0.0.1 {first} 1\n"
-        watch += "sentinel down-after-milliseconds jobs 1000"
-        sentinel, _ = start("--sentinel", settings=watch)
-        until(lambda: "master-link-status\nok" in ask(sentinel, "SENTINEL", "REPLICAS", "jobs"))
-
-        store = RedisClaims(partial(through_sentinel, sentinel))
-        options = {"lease": 0.6, "catch_up": 3600}
-        a, winner = nightly(store, partial(time.sleep, 1), **options)
-        b, loser = nightly(store, nothing, **options)
-        a.advance(DAY)
-        until(lambda: ask(second, "HGET", "tickwell:claims:n", "ok") == "1\n")
-        primary.kill()
-        a.advance(DAY / 2)
-
-        def ran_again():
-            a.advance(0.05)
-            return store.last("n") == (SLOT + DAY, True)
-
-        def despite_the_outage():
-            with suppress(Exception):
-                return ran_again()
-
-        until(despite_the_outage)
-        b.advance(2 * DAY)
-        assert (winner.runs - winner.failures, loser.runs, loser.skipped) == (2, 0, 2)
-        assert "role:master" in ask(second, "INFO")
+        settings = lambda: ["cluster-enabled yes", f"cluster-port {free_port()}"]  # noqa: E731
+        nodes = [stack.enter_context(Redis(*settings())) for _ in range(3)]
+        addresses = [f"127.0.0.1:{node.port}" for node in nodes]
+        create = [program("redis-cli", "redis-tools"), "--cluster", "create", *addresses]
+        subprocess.run([*create, "--cluster-yes"], check=True, capture_output=True)
+        until(lambda: all(n.execute("CLUSTER INFO")["cluster_state"] == "ok" for n in nodes))
+        yield nodes
 
 
-def test_a_cluster_takes_any_name(tmp_path):
-    with ExitStack() as stack:
-        ports = []
-        for node in range(3):
-            settings = f"cluster-enabled yes\ncluster-config-file {node}.nodes\n"
-            settings += f"cluster-port {free_port()}"
-            ports.append(stack.enter_context(redis_server(tmp_path, settings=settings))[0])
-        ask(ports[0], "--cluster", "create", *(f"127.0.0.1:{p}" for p in ports), "--cluster-yes")
-        until(lambda: all("cluster_state:ok" in ask(port, "CLUSTER", "INFO") for port in ports))
+def test_a_cluster_migrates_from_every_node_and_takes_any_name(nodes):
+    cluster = nodes[0].redis.RedisCluster("127.0.0.1", nodes[0].port)
+    old = json.loads((Path(__file__).parent / "fixtures/claims-0.2.0.redis.json").read_bytes())
+    for key, fields in old.items():
+        cluster.hset(key.encode("utf-8", "surrogatepass"), mapping=fields)
+    assert all(node.execute("DBSIZE") for node in nodes)
+    store = RedisClaims(lambda: cluster)
+    migrated = {job.name: job.state for job in store.jobs()}
+    assert len(migrated) == 9 and migrated["leased {a}"] == migrated["leased"] == "running"
 
-        store = RedisClaims(partial(through_cluster, ports[0]))
-        names = ["{a}", "a{b}c", "{}", "a}b", "a{b", "}{", "{{a}}", "é\0", *map(str, range(20))]
-        runs = []
-        for _ in range(2):
-            executor = VirtualExecutor(start=SLOT - DAY / 2)
-            options = {"tz": "UTC", "claims": store, "lease": 30}
-            for name in names:
-                executor.schedule_cron("30 2 * * *", runs.append, name, name=name, **options)
-            executor.advance(DAY)
-        assert runs == names and all(store.last(name) == (SLOT, True) for name in names)
-        assert all(int(ask(port, "DBSIZE")) > 0 for port in ports)
+    names = ["{a}", "a{b}c", "{}", "a}b", "a{b", "}{", "{{a}}", "é\0", *map(str, range(20))]
+    rows = [new_row(name) for name in names]
+    insert(store, *rows, *(new_row(name, "") for name in names))
+    scanned = store.exchange((), (), [Scan(name, 10, 0, 5) for name in names]).scanned
+    assert scanned == [[row] for row in rows]
+
+    owner = cluster.get_node_from_key("tickwell:{jobs}:rows")
+    for setting in [("maxmemory", "1gb"), ("maxmemory-policy", "allkeys-lru")]:
+        cluster.config_set(*setting, target_nodes=owner)
+    with pytest.raises(RuntimeError, match="allkeys-lru"):
+        store.check()

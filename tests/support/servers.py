@@ -53,7 +53,7 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        self.crash()
         shutil.rmtree(self.folder)
 
     def start(self):
@@ -64,8 +64,8 @@ class Server:
         until(lambda: self.process.poll() is not None or self.answers())
         assert self.process.poll() is None, log.read_text()
 
-    def stop(self):
-        """As a crash would: nothing is flushed."""
+    def crash(self):
+        """Stop it at once, with nothing flushed."""
         if self.process is not None:
             self.process.send_signal(signal.SIGCONT)
             self.process.send_signal(self.stop_signal)

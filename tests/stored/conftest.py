@@ -1,1 +1,0 @@
-from support.stores import *  # noqa: F403
