@@ -17,7 +17,7 @@ from service_parts import REPORT_AT, RETRY, idempotency_key, jobs_page, metrics_
 
 import tickwell
 from tickwell.aio import AsyncioExecutor
-from tickwell.claims import SQLiteClaims
+from tickwell.claims import SQLiteClaims, Store
 
 
 async def send_report(http: httpx.AsyncClient, url: str) -> None:
@@ -26,7 +26,7 @@ async def send_report(http: httpx.AsyncClient, url: str) -> None:
 
 
 def schedule_report(
-    jobs: tickwell.Scope, http: httpx.AsyncClient, url: str, **once: Any
+    jobs: tickwell.Scope, http: httpx.AsyncClient, url: str, store: Store
 ) -> tickwell.PeriodicFuture:
     return jobs.schedule_cron(
         REPORT_AT,
@@ -37,7 +37,8 @@ def schedule_report(
         name="report",
         timeout=600,
         retry=RETRY,
-        **once,
+        # One worker takes each night. If it dies or none is up, the next one makes the report.
+        claims=store,
     )
 
 
@@ -50,9 +51,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         tickwell.Scope("jobs", parent=executor) as app.state.jobs,
     ):
         tickwell.prometheus.instrument(executor)
-        # One worker wins each night. If it dies, another takes over, up to an hour late.
-        once = {"claims": SQLiteClaims("claims.db"), "lease": 60, "catch_up": 3600}
-        schedule_report(app.state.jobs, http, os.environ["REPORT_URL"], **once)
+        schedule_report(app.state.jobs, http, os.environ["REPORT_URL"], SQLiteClaims("claims.db"))
         yield
 
 

@@ -38,10 +38,8 @@ def start_jobs() -> tickwell.PeriodicFuture:
         run_on=tickwell.blocking(),
         timeout=600,
         retry=RETRY,
-        # One worker wins each night. If it dies, another takes over, up to an hour late.
+        # One worker takes each night. If it dies or none is up, the next one makes the report.
         claims=SQLiteClaims("claims.db"),
-        lease=60,
-        catch_up=3600,
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import tickwell
 from tickwell.aio import AsyncioExecutor
-from tickwell.claims import SQLiteClaims
+from tickwell.claims import MemoryClaims, SQLiteClaims
 from tickwell.testing import LoopClock, virtual_time
 
 httpx = pytest.importorskip("httpx")
@@ -40,7 +40,7 @@ def test_the_coroutine_waits_as_it_is_told_and_outlasts_a_hang():
             AsyncioExecutor(clock=clock) as executor,
             tickwell.Scope("jobs", parent=executor) as jobs,
         ):
-            report = schedule_report(jobs, http, URL)  # A store's threads would take real time.
+            report = schedule_report(jobs, http, URL, MemoryClaims())
             await asyncio.sleep(86_400)
         return report
 
