@@ -76,7 +76,7 @@ class ThreadDriver(Driver[EventLoop]):
         self, loop: EventLoop, then: Callable[[], None], is_forking: Callable[[], bool]
     ) -> None:
         if threads_are_green() and "gevent" in sys.modules:
-            spawn_unless(is_forking, then)  # gevent's own hook kills the greenlets that it finds.
+            spawn_unless(is_forking, then)  # gevent's own hook expects to find no new thread.
             return
         if "gevent.monkey" in sys.modules:  # It may patch next, which would strand a real thread.
             import_module("gevent.events").subscribers.append(partial(self._on_gevent, loop))
@@ -197,7 +197,7 @@ class ThreadDriver(Driver[EventLoop]):
         """Returns True once the loop has been idle for long enough."""
         green, spin_ns, slack_ns = threads_are_green(), self._spin_ns, self._slack_ns
         ends_when_idle = self.idle.timeout_ns(False) != NEVER
-        while True:
+        while wakeup is self._wakeup:
             loop.run_once(True)
             if wakeup is not self._wakeup:
                 return False  # A job forked, and this is the child, which has another loop.
@@ -215,8 +215,7 @@ class ThreadDriver(Driver[EventLoop]):
                 wakeup.sleep(sleep_ns - spin_ns if spin_ns else later(sleep_ns, slack_ns))
             else:
                 self._spin(loop, system_now() + sleep_ns)
-            if wakeup is not self._wakeup:
-                return False
+        return False
 
     def _spin(self, loop: EventLoop, deadline: int) -> None:
         """To spin is to make empty passes, which keeps the path to the job in cache."""

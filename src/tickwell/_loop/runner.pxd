@@ -17,7 +17,8 @@ cdef class Runner(RunInFlight):
     cdef int64_t now, jobs_run, forks, _slow_ns
     cdef readonly Task held
     cdef list urgent, _calling, _raised
-    cdef object _spawn, _blank
+    cdef readonly object _spawn
+    cdef object _blank
     cdef TryInFlight _limit
     cdef bint _is_worker, _is_borrowed
 
