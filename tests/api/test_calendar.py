@@ -169,3 +169,13 @@ def test_a_real_step_of_the_wall_clock(tmp_path):
         assert job.result(60) >= when and not duration.done()
     """
     run_script(script, str(offset), env=os.environ | faketime)
+
+
+@pytest.mark.parametrize("step", [0, HOUR, -HOUR])
+def test_a_timer_at_a_date_moves_by_a_delay_like_any_other(virtual, step):
+    job = virtual.schedule_at(START + timedelta(days=1), tickwell.current_run)
+    assert job.reschedule(60) and job.delay() == 60
+    virtual.advance(1)
+    virtual.step_wall(step)
+    run = job.result()
+    assert run.started_ns == run.deadline_ns == 60 * SECOND and not job.reschedule(1)

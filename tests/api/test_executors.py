@@ -348,3 +348,17 @@ def test_blocking_grows_on_demand():
         tickwell.shared().schedule(0, barrier.wait, run_on=tickwell.blocking()) for _ in range(20)
     ]
     assert sorted(job.result(PATIENCE) for job in jobs) == list(range(20))
+
+
+def test_run_scheduled_tasks_runs_what_is_due_and_not_what_that_adds():
+    executor, ran = Polling(clock := Clock()), []
+    executor.schedule(2, ran.append, "second")
+    executor.schedule(1, lambda: ran.append("first") or executor.schedule(0, ran.append, "added"))
+    executor.schedule(1, ran.append, "cancelled").cancel()
+    executor.schedule_at_fixed_rate(0.5, ran.append, "beat", initial_delay=2, missed="burst")
+    executor.schedule(9, ran.append, "not due")
+    clock.now = 3 * 10**9
+    assert executor.run_scheduled_tasks() == 3 and ran == ["first", "second", "beat"]
+    assert executor.run_scheduled_tasks() == 2 and ran[3:] == ["beat", "added"]
+    with pytest.raises(RuntimeError, match="loop thread"):
+        on_thread(executor.run_scheduled_tasks)

@@ -20,6 +20,12 @@ async def coroutine():
     pass
 
 
+def task_key():
+    import distributed
+
+    return distributed.get_worker().get_current_task()
+
+
 def die_once(marker):
     if not marker.exists():
         marker.touch()
@@ -139,12 +145,14 @@ def test_a_dask_cluster_with_a_worker_killed_mid_run(failures, tmp_path):
             local_directory=str(tmp_path),
         ) as cluster,
         distributed.Client(cluster) as client,
-        running(
-            "thread", run_on=client.get_executor(pure=False), error_handler=failures.append
-        ) as executor,
+        running("thread", run_on=client.get_executor(), error_handler=failures.append) as executor,
     ):
         assert executor.schedule(0.01, os.getpid).result(PATIENCE) != os.getpid()
         assert executor.submit(os.urandom, 8).result() != executor.submit(os.urandom, 8).result()
+        alike = [executor.schedule(0, os.urandom, 8, name="draw") for _ in range(5)]
+        assert len({job.result(PATIENCE) for job in alike}) == 5
+        key = executor.schedule(0, task_key, name="nightly").result(PATIENCE)
+        assert dask.utils.key_split(key) == "nightly"
         job = executor.schedule_with_fixed_delay(0.01, die_once, tmp_path / "died", times=3)
         job.result(PATIENCE * 3)
     assert (job.runs, job.failures) == (3, 1)

@@ -285,3 +285,23 @@ def test_memory_stays_flat_behind_a_sleeping_loop(kind):
         for i in range(50_000):
             live.reschedule(2 * week - i)
         until(lambda: sys.getallocatedblocks() - before < 10_000)  # and nothing here wakes it
+
+
+@pytest.mark.parametrize("run_on", [None, tickwell.blocking()], ids=["default", "blocking"])
+def test_a_repeating_job_keeps_nothing_of_the_request_that_made_it(executor, run_on):
+    seen = []
+
+    def look():
+        seen.append(who.get())
+        who.set("an earlier run")
+
+    def request():
+        who.set("request")
+        job = {"times": 2, "run_on": run_on}
+        beat = executor.schedule_with_fixed_delay(0.001, look, **job)
+        cron = executor.schedule_cron("@yearly", look, tz="UTC", final_run=True, **job)
+        return beat, cron.run_now()
+
+    assert all(future.exception(PATIENCE) is None for future in contextvars.Context().run(request))
+    executor.shutdown()
+    assert seen == [None] * 4

@@ -1,11 +1,23 @@
 import math
 import random
+import sys
+import threading
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
 
 import pytest
-from support import PATIENCE, SECOND, Clock, nothing, on_loop, on_thread, running, seconds
+from support import (
+    PATIENCE,
+    SECOND,
+    Clock,
+    nothing,
+    on_loop,
+    on_thread,
+    run_script,
+    running,
+    seconds,
+)
 
 import tickwell
 
@@ -175,3 +187,34 @@ def test_the_clock_is_the_modules(threaded):
     assert 0 < tickwell.now_ns() <= threaded.clock.now_ns() <= tickwell.now_ns()
     with pytest.raises(TypeError, match="now_ns"):
         tickwell.ManualExecutor(clock=tickwell.now_ns)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there do locks follow the wall clock")
+@pytest.mark.parametrize("descriptors", [0, 1100])
+def test_where_locks_follow_the_wall_clock_the_loop_sleeps_on_a_descriptor(descriptors):
+    run_script(f"""
+        import os, resource, select, sysconfig, time, tickwell
+        sysconfig.get_config_vars()["HAVE_SEM_CLOCKWAIT"] = 0
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, most))
+        held, waits = [os.dup(1) for _ in range({descriptors})], []
+        for name in ("select", "poll"):
+            real = getattr(select, name)
+            setattr(select, name, lambda *args, real=real: waits.append(0) or real(*args))
+        with tickwell.ScheduledExecutor() as executor:
+            distant = executor.schedule(3600, int)
+            while not waits:
+                time.sleep(0.001)
+            for _ in range(20):
+                run = executor.schedule(0.002, tickwell.current_run).result(30)
+                assert run.started_ns >= run.deadline_ns
+            distant.cancel()
+    """)
+
+
+def test_a_wait_that_is_cut_into_slices_lasts_its_full_time(monkeypatch):
+    monkeypatch.setattr("tickwell._util.threads._LONGEST_WAIT_S", 0.001)  # As on Windows.
+    with tickwell.ScheduledExecutor(idle_timeout=60) as executor:
+        thread = executor.submit(threading.current_thread).result(30)
+        thread.join(0.1)
+        assert thread.is_alive()

@@ -2,6 +2,7 @@
 
 import concurrent.futures as cf
 import contextvars
+import itertools
 import math
 from datetime import UTC, datetime, timedelta
 
@@ -291,9 +292,38 @@ def test_a_bad_option_is_refused_at_the_call(virtual, schedule, option, error, a
         ({"on": OSError, "attempts": 0}, ValueError, "attempts must be 1 or more"),
         ({"on": OSError, "factor": 0.5}, ValueError, "factor"),
         ({"on": OSError, "first": -1}, ValueError, "first"),
+        ({"on": OSError, "first": 60, "cap": 30}, ValueError, "cap=30 is below first=60"),
         ({"on": OSError, "wait": 5}, TypeError, "for a fixed wait"),
     ],
 )
 def test_a_bad_policy_is_refused(policy, error, advice):
     with pytest.raises(error, match=advice):
         Retry(**policy)
+
+
+@pytest.mark.parametrize(
+    ("policy", "waits"),
+    [
+        ({"first": 600}, [600, 1200, 2400, 4800, 9600, 19200, 38400, 38400]),
+        ({"first": 0.25, "factor": 4}, [0.25, 1, 4, 16, 30, 30, 30, 30]),
+        ({"cap": 0.0625}, [0.0625] * 8),
+    ],
+)
+def test_the_cap_follows_the_first_wait_unless_it_is_given(virtual, policy, waits):
+    flaky = Flaky(virtual, *[OSError()] * 8)
+    virtual.schedule(0, flaky, retry=Retry(OSError, attempts=9, randomize=False, **policy)).result()
+    assert [b - a for (_, a), (_, b) in itertools.pairwise(flaky.tries)] == waits
+
+
+@pytest.mark.parametrize("attempt", [1, 2])
+def test_a_one_shot_that_is_cancelled_during_a_try_gets_no_other(tolerant, failures, attempt):
+    answers = []
+
+    def work():
+        if current_run().attempt == attempt:
+            answers.append(job.cancel())
+        raise OSError
+
+    job = tolerant.schedule(0, work, retry=Retry(OSError))
+    assert type(job.exception()) is OSError
+    assert answers == [False] and [run.attempt for run in failures] == [attempt]

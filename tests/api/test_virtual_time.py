@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, SECOND, nothing, on_thread, run_script
+from support import PATIENCE, SECOND, nothing, on_thread, run_script, until
 
 import tickwell
 from tickwell.testing import VirtualExecutor, virtual_time
@@ -103,3 +103,22 @@ def test_the_fixture_in_the_manual(tmp_path):
     (tmp_path / "test_manual.py").write_text(block)
     env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     assert "1 passed" in run_script("import pytest; pytest.main()", cwd=tmp_path, env=env).stdout
+
+
+def test_only_leaves_the_other_scopes_real(threaded):
+    mine, placed = tickwell.Scope("mine"), tickwell.Scope("placed", parent=threaded)
+    with tickwell.Scope("another library") as other:
+        with virtual_time(only=[mine, placed]) as time:
+            jobs = [scope.schedule(3600, abs, -1) for scope in (mine, placed)]
+            heartbeat = other.schedule_at_fixed_rate(0.001, nothing)
+            time.advance(3600)
+            assert [job.result(0) for job in jobs] == [1, 1] and tickwell.shared() is not time
+        runs = heartbeat.runs
+        until(lambda: heartbeat.runs > runs)
+    assert placed.submit(threaded.in_event_loop).result(PATIENCE)
+
+
+@pytest.mark.parametrize("only", [tickwell.Scope("alone"), ["mine"]])
+def test_only_takes_a_list_of_scopes(only):
+    with pytest.raises(TypeError, match=r"only=\[scope\]"), virtual_time(only=only):
+        pass

@@ -17,6 +17,8 @@ cdef class Awaiter:
     cdef Callback _waiter
     cdef object _woken
 
+    @cython.locals(state=int64_t)
+    cdef _step(self)
     cpdef close(self)
 
 @cython.locals(awaiter=Awaiter)

@@ -65,25 +65,31 @@ class Awaiter:
         return self
 
     def __next__(self) -> object:
-        future = self._future
-        if self._woken is None and not _is_done(future):
+        return self._step()
+
+    def send(self, value: object) -> object:
+        return self._step()
+
+    def _step(self) -> object:
+        if self._woken is None and not _is_done(self._future):
             self._woken = _asyncio().get_running_loop().create_future()
-            self._waiter = future._add(WAITER, _TaskWaker(self._woken))
-        if not _is_done(future):
+            self._waiter = self._future._add(WAITER, _TaskWaker(self._woken))
+        state = native.load(self._future)
+        if state >= RUNNING:
             self._woken._asyncio_future_blocking = True  # This is how a task knows to wait for it.
             return self._woken
         self.close()
-        if native.load(future) > FAILED:
+        if state > FAILED:
             raise _asyncio().CancelledError
+        outcome, self._future = native.outcome(self._future), _GONE  # A traceback may hold us.
+        if state != FAILED:
+            raise StopIteration(outcome)
         try:
-            if isinstance(future._error(), StopIteration):
-                raise RuntimeError(CANNOT_CROSS) from future._error()
-            raise StopIteration(future.result())
+            if isinstance(outcome, StopIteration):
+                raise RuntimeError(CANNOT_CROSS) from outcome
+            raise outcome
         finally:
-            self._future = future = _GONE  # The traceback holds this frame.
-
-    def send(self, value: object) -> object:
-        return next(self)
+            outcome = None
 
     def throw(self, error: Any, value: Any = None, traceback: object = None) -> NoReturn:
         self.close()

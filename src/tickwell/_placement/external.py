@@ -30,7 +30,7 @@ from tickwell._placement.run_on import (
 from tickwell._util import native, process
 from tickwell._util.clock import later
 from tickwell._util.durations import SECOND
-from tickwell._util.errors import RejectedError, quote
+from tickwell._util.errors import RejectedError, quote, wait_for_memory
 from tickwell._util.states import ASAP, DAEMON, NEVER, SUBMITTED
 
 _FIRST_LOOK_NS = 10**6
@@ -122,12 +122,13 @@ class RemoteRun(TryInFlight):
             native.call(Context(), self._follow, (submit,), refused)
             if isinstance(refused[0], KeyboardInterrupt):
                 raise refused[0]
+            if refused[0] is not None:
+                job._turned_away()
+                self._end(None, refused[0])
         except BaseException as error:
+            wait_for_memory()
             self._end(None, error)
             raise
-        if refused[0] is not None:
-            job._turned_away()
-            self._end(None, refused[0])
 
     def _follow(self, submit: Callable[[], StandardFuture[Any]]) -> None:
         self._remote = submit()
