@@ -138,6 +138,7 @@ class LoopClock:
     It reads 0 when it is first used, and its wall clock moves in step from `start`.
     """
 
+    _is_virtual = True  # A job in a store follows it, and not the store's clock.
     _wall_can_step = False  # Looking for a step every ten seconds would make a long test slow.
     _start_ns: int = set_by_init()
     _origin: tuple[Any, float] | None = set_by_init()

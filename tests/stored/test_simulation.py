@@ -115,5 +115,4 @@ def test_it_finds_a_planted_bug(monkeypatch, bug):
     monkeypatch.setattr(owner, name, plant(getattr(owner, name)))
     with pytest.raises(AssertionError) as caught:
         play(range(300))
-    print("FOUND", bug, str(caught.value)[:60], caught.value.__notes__)
     assert caught.traceback[-1].path.parent.name == "simulation"

@@ -43,7 +43,17 @@ class Cron:
     and do not depend on spaces, case or comments. A tzinfo with no IANA name has no `zone_name`.
     """
 
-    __slots__ = ("_after", "_slots", "_until", "_zone", "expression", "text", "zone_name")
+    __slots__ = (
+        "_after",
+        "_slots",
+        "_until",
+        "_zone",
+        "end",
+        "expression",
+        "start",
+        "text",
+        "zone_name",
+    )
 
     def __init__(
         self,
@@ -60,6 +70,7 @@ class Cron:
         last = NEVER if end is None else to_wall_ns(end, "end")
         if last < first:
             raise ValueError(f"end ({end}) is before start ({start}): swap them, or leave one out")
+        self.start, self.end = None if start is None else first, None if end is None else last
         self._after, self._until = first - 1, min(last, NEVER - 1)
         self._slots = _slots_of(rule, self._zone, None if start is None else first)
 

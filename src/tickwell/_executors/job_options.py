@@ -32,7 +32,7 @@ def configure(
     placement = base.placement if stays else _placement_for(base, run_on)
     timeout_ns = NEVER if timeout is None else _timeout_ns(timeout)
     if retry is not None and type(retry) is not _Retry:
-        _check_retry(retry)
+        check_retry(retry)
     return configs.new_config(base.loop, placement, base.scope, timeout_ns, retry)
 
 
@@ -60,7 +60,7 @@ def _timeout_ns(timeout: Duration) -> int:
     return ns if ns > 0 else positive_ns(timeout, "timeout")
 
 
-def _check_retry(retry: object) -> None:
+def check_retry(retry: object) -> None:
     if not isinstance(retry, Retry):
         attempts = retry if type(retry) is int and 0 < retry < 1000 else 5
         raise TypeError(

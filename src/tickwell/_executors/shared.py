@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from threading import Thread
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakValueDictionary
 
 from tickwell._executors.threaded import ScheduledExecutor
 from tickwell._futures.future import Future
 from tickwell._jobs.config import Placement
 from tickwell._placement.idle import IdlePolicy
+from tickwell._util import process
 from tickwell._util.clock import system_now
 from tickwell._util.durations import SECOND, Duration
 from tickwell._util.process import AFTER_ITS_USERS, LAST
@@ -23,6 +25,24 @@ _IDLE_TIMEOUT_S = 10
 
 process_wide: dict[str, ProcessWideExecutor] = {}
 stand_in: dict[str, Any] = {}  # Inside `virtual_time`: "block", and "shared" unless it has `only`.
+
+
+class Helper(Protocol):
+    """It has a thread for as long as some job needs it."""
+
+    def ending_thread(self) -> Thread | None: ...
+
+
+_helpers: WeakValueDictionary[tuple[int, int], Helper] = WeakValueDictionary()
+
+
+def add_helper(helper: Helper) -> None:
+    _helpers[process.forks, id(helper)] = helper
+
+
+def _ending_helpers() -> list[Thread]:
+    ours = [ref() for ref in _helpers.valuerefs() if ref.key[0] == process.forks]
+    return [*filter(None, [helper.ending_thread() for helper in ours if helper is not None])]
 
 
 class ProcessWideExecutor(ScheduledExecutor):
@@ -92,6 +112,7 @@ def end_idle_threads() -> Generator[Thread, None, None]:
             executor._driver.wake_threads()
         while system_now() < deadline:
             threads = [t for e in executors if e._may_end_threads() for t in e._driver.threads()]
+            threads += _ending_helpers()
             if (alive := next((t for t in threads if t.is_alive()), None)) is None:
                 return
             yield alive

@@ -16,18 +16,28 @@ from tickwell._jobs.config import JobConfig, new_config
 from tickwell._jobs.extra_runs import ExtraRun
 from tickwell._jobs.job_loop import RunInFlight
 from tickwell._jobs.periodic_future import PeriodicFuture
+from tickwell._jobs.retry import cancellation
 from tickwell._jobs.run import Run
 from tickwell._jobs.task import LastTry, Subtask, Task, TaskFuture, new_task
-from tickwell._util import process
-from tickwell._util.errors import RejectedError, StopRepeating
-from tickwell._util.states import ASAP, NEVER, TRIGGERED, UNCONFIRMED, UNREAD, WITHDRAWN
+from tickwell._loop.base_loop import BaseLoop
+from tickwell._placement.external import External
+from tickwell._placement.run_on import HasLoops
+from tickwell._util.errors import RejectedError, StopRepeating, quote
+from tickwell._util.states import ASAP, CANCELLED, NEVER, TRIGGERED, UNCONFIRMED, UNREAD, WITHDRAWN
+
+_HELD_UP_NS = 10**8
 
 
 class RunRequest(Protocol):
-    """One try. Any thread may call these."""
+    """One try. Any thread may call it, and its attributes are what the try's `Run` shows."""
+
+    deadline_ns: int | None
+    slot: datetime | None
+    attempt: int
+    key: str | None
 
     def may_start(self) -> bool:
-        """It is asked at the last moment: on a process pool or Dask, that is the hand-over."""
+        """It is asked as the try begins, and again by a `run_on` that is about to call it."""
 
     def stop_requested(self) -> bool: ...
 
@@ -35,46 +45,27 @@ class RunRequest(Protocol):
         """Its `run_on` has refused or cancelled it, so its function never ran. `ended` follows."""
 
     def ended(self, error: BaseException | None, timed_out: bool) -> bool:
-        """Returns whether that is a run's outcome, to be counted and reported.
+        """Returns whether that is a run's outcome, to be counted and reported."""
 
-        It is not called for a try that is cancelled, before it starts or as a coroutine.
+    def returned(self, then: Callable[[], None] | None = None) -> None:
+        """It is called once, and last, when the function has returned or will never be called.
+
+        The job counts as busy until `then` is called.
         """
-
-    def returned(self) -> None:
-        """It is called once, and last, when the function has returned or will never be called."""
-
-
-class Planned(Protocol):
-    """What a try's `Run` shows."""
-
-    @property
-    def deadline_ns(self) -> int | None: ...
-    @property
-    def slot(self) -> datetime | None: ...
-    @property
-    def attempt(self) -> int: ...
-    @property
-    def key(self) -> str | None: ...
 
 
 class TriggeredTask(Subtask, TaskFuture[Any]):
     """A try that is a one-shot job of its own."""
 
     request: RunRequest
-    planned: Planned
-    _began = _told = False
+    _began_at: int | None = None
+    _told = False
     _unreturned: list[RunRequest]  # Whoever empties it tells the request.
 
-    def follow(self, request: RunRequest, planned: Planned) -> None:
-        self.request, self.planned, self._unreturned = request, planned, [request]
-        self.add_done_callback(TriggeredTask._on_done)
-
     def _begin(self, state: int, now: int) -> bool:
-        placement = self._config.placement
-        asks_now = placement is None or placement.from_any_thread or process.exiting
-        if self._load() == state and asks_now and not self.request.may_start():
+        if self._load() == state and not self.request.may_start():
             self._withdraw()
-        self._began = True  # First, or a canceller could take it for one that never will.
+        self._began_at = now  # First, or a canceller could take it for one that never will.
         return super()._begin(state, now)
 
     def _may_start(self, now: int) -> bool:
@@ -103,21 +94,28 @@ class TriggeredTask(Subtask, TaskFuture[Any]):
     def _failure(self, error: BaseException | None) -> BaseException | None:
         return None if isinstance(error, StopRepeating) else error
 
+    def _abort(self, state: int = CANCELLED) -> None:
+        if self._told:
+            super()._abort(state)
+        else:  # Whether a cancelled coroutine has failed is for the request to say.
+            error = cancellation(f"job {quote(self._name)} was cancelled")
+            self._finish(None, error, self._began_at or 0, False)
+
     def _let_go(self) -> None:
-        super()._let_go()
-        if self.done():
-            self._tell_returned()
+        if not (self.done() and self._tell_returned(super()._let_go)):
+            super()._let_go()
 
     def _on_done(self) -> None:
-        if not self._began:
-            self._tell_returned()
+        if self._began_at is None:
+            self._tell_returned(None)
 
-    def _tell_returned(self) -> None:
+    def _tell_returned(self, then: Callable[[], None] | None) -> bool:
         try:
             request = self._unreturned.pop()
         except IndexError:
-            return
-        request.returned()
+            return False
+        request.returned(then)
+        return True
 
     def _disown(self) -> None:
         self._unreturned.clear()
@@ -127,7 +125,7 @@ class TriggeredTask(Subtask, TaskFuture[Any]):
         return self.request.stop_requested() or super()._stop_requested()
 
     def _planned(self) -> tuple[int | None, datetime | None]:
-        return self.planned.deadline_ns, self.planned.slot
+        return self.request.deadline_ns, self.request.slot
 
     def _describe(
         self,
@@ -137,15 +135,15 @@ class TriggeredTask(Subtask, TaskFuture[Any]):
         last_try: LastTry | None = None,
         key: str | None = None,
     ) -> Run:
-        planned = self.planned
-        return super()._describe(started, finished, error, (planned.attempt, started), planned.key)
+        request = self.request
+        return super()._describe(started, finished, error, (request.attempt, started), request.key)
 
 
 class TriggeredRun(TriggeredTask, ExtraRun):
     """A try that is a run of its periodic job. One with no slot does not count in `times`."""
 
     def _is_scheduled(self) -> bool:
-        return self.planned.slot is not None
+        return self.request.slot is not None
 
 
 class TriggeredJob(PeriodicFuture):
@@ -166,12 +164,19 @@ class TriggeredJob(PeriodicFuture):
         """It cannot be moved."""
         return False
 
-    def _start_run(self, request: RunRequest, planned: Planned) -> TaskFuture[Any]:
+    def _is_open(self) -> bool:
+        """Whether it may still start tries."""
+        return not (self.done() or self._stop_requested())
+
+    def _is_idle(self) -> bool:
+        return not self._busy and super()._is_idle()
+
+    def _start_run(self, request: RunRequest) -> TaskFuture[Any]:
         """Try the job's own call, once no other run of it is in progress here."""
         own, extras = self._config, self._extra_runs()
         config = new_config(own.loop, own.placement, own.scope, own.timeout_ns)
         run = extras.make(TriggeredRun, self, config, TRIGGERED)
-        run.follow(request, planned)
+        run.request, run._unreturned = request, [request]
         waiting = extras.requested.get()
         if not ((waiting is None or waiting.done()) and extras.requested.swap(waiting, run)):
             run._disown()
@@ -184,7 +189,6 @@ class TriggeredJob(PeriodicFuture):
     def _start_task(
         self,
         request: RunRequest,
-        planned: Planned,
         config: JobConfig,
         name: str,
         fn: Callable[..., Any],
@@ -192,13 +196,12 @@ class TriggeredJob(PeriodicFuture):
     ) -> TaskFuture[Any]:
         """Try another call, beside any others. If this raises, the request hears nothing."""
         task = new_task(TriggeredTask, config, ASAP, TRIGGERED | UNREAD, fn, args)
-        task._name, task.request, task.planned, task._unreturned = name, request, planned, [request]
+        task._name, task.request, task._unreturned = name, request, [request]
         config.loop.accept(task)
-        task.add_done_callback(TriggeredTask._on_done)
         self._track(task)
         return task
 
-    def _track(self, task: Task) -> None:
+    def _track(self, task: TriggeredTask) -> None:
         self._tries[task] = None
         task.add_done_callback(partial(_forget, self._tries))
         if self.done():
@@ -227,21 +230,47 @@ class TriggeredJob(PeriodicFuture):
 
         return release
 
-    def _report_error(self, error: BaseException) -> None:
+    def _report_error(self, error: BaseException, name: str, key: str | None) -> None:
         """Tell the error handler, and no observer, of something that is not a run's outcome."""
         reporter, now = self._config.loop.reporter, self._config.loop.now()
-        reporter.send(reporter.prepare(self._describe(now, now, error), self, observed=False))
+        run = self._describe(now, now, error, key=key)
+        vars(run).update(name=name, _title=run._title.replace(quote(self._name), quote(name)))
+        reporter.send(reporter.prepare(run, self, observed=False))
 
     def _planned(self) -> tuple[int | None, datetime | None]:
         return None, None
 
 
-def _forget(tries: dict[Task, None], task: Task) -> None:
+def _forget(tries: dict[Task, None], task: TriggeredTask) -> None:
     tries.pop(task, None)
+    task._on_done()
 
 
-def free_workers(config: JobConfig) -> int:
-    """How many more tries could start at once. A plain loop runs one, and asyncio any number."""
-    if config.placement is None:
-        return NEVER if config.loop.awaits else 1
-    return NEVER if config.placement.awaits else config.placement.free_workers()
+def workers_of(config: JobConfig) -> object:
+    """It is the same object for all jobs that compete for the same workers."""
+    if isinstance(config.placement, External):
+        return config.placement._target
+    return config.loop if config.placement is None else config.placement
+
+
+def free_workers(config: JobConfig, unstarted: int, unreturned: int) -> int:
+    """How many more tries could start at once, beside those that were given to these workers."""
+    placement, target = config.placement, workers_of(config)
+    if placement is None or placement.awaits:
+        return NEVER
+    if isinstance(target, HasLoops):
+        inner = [loop.config.placement for loop in target._loops()]
+        if None in inner:
+            return len(inner) - unreturned
+        return sum(each.free_workers() for each in filter(None, inner)) - unstarted
+    if isinstance(placement, External):  # The standard pools have no public way to tell.
+        workers = getattr(target, "_max_workers", None)
+        return workers - unreturned if isinstance(workers, int) else NEVER
+    return placement.free_workers() - unstarted
+
+
+def is_held_up(config: JobConfig) -> bool:
+    """Whether a job has been holding the loop, where a try would have to wait for it."""
+    loop = config.loop
+    run = loop.runner.current() if isinstance(loop, BaseLoop) else None
+    return run is not None and loop.now() - run.started_ns > _HELD_UP_NS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from random import Random
 
 from tickwell._executors.manual import ManualDriver
@@ -34,6 +35,7 @@ class VirtualDriver(ManualDriver):
     def __init__(self, clock: VirtualClock) -> None:
         super().__init__(None)
         self.random = Random(0)
+        self.before_advance: list[Callable[[], None]] = []
         self._clock = clock
         self._advancing = False
         self._failures: list[Run] = []
@@ -61,6 +63,8 @@ class VirtualDriver(ManualDriver):
         instant, passes = clock.now, 0
         try:
             self._advancing = True
+            for callback in self.before_advance:
+                callback()
             while (sleep_ns := loop.plan_sleep(True, NEVER)) != NEVER:
                 began = clock.now + sleep_ns
                 if (

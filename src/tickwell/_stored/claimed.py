@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tickwell._stored import notices, rules, slots
 from tickwell._stored.backoff import Backoff
-from tickwell._stored.clock import Timekeeper
+from tickwell._stored.clock import Instant, Timekeeper
 from tickwell._stored.held import HeldTry
 from tickwell._stored.job import Job, Owed, UnreadableRowError, to_job
 from tickwell._stored.row import CLAIMED, FOREVER, Row
@@ -14,6 +14,7 @@ from tickwell._stored.runner import Runner
 from tickwell._stored.slots import Offer
 from tickwell._util.errors import log, quote
 
+_FIRST_TRY = Owed(None, 0)
 _EXTRA_RUN_WAIT = 250_000  # How often a `run_now()` asks whether the lease is free.
 
 
@@ -25,6 +26,7 @@ class ClaimedJob:
         terms: Terms,
         runner: Runner,
         clock: Timekeeper,
+        wants_extra: Callable[[], bool],
         on_last_slot: Callable[[], None],
     ) -> None:
         self.id = (name, CLAIMED)
@@ -33,11 +35,12 @@ class ClaimedJob:
         self.row: Row | None = None
         self.job: Job | None = None  # None if there is no row, or it cannot be read.
         self.backoff = Backoff()
-        self.extra: Owed | None = None  # What `run_now()` has asked for.
         self.ran_extra_last = False
         self.wake = FOREVER
         self._terms = terms
         self._clock = clock
+        self._wants_extra = wants_extra
+        self._extra = _FIRST_TRY
         self._on_last_slot = on_last_slot
         self._scheduled = clock.instant().monotonic
         self._seen_at: int | None = None  # When the row was last known to be whole.
@@ -48,6 +51,14 @@ class ClaimedJob:
     @property
     def terms(self) -> Terms:
         return self._terms._replace(offer=self.offer)
+
+    @property
+    def extra(self) -> Owed | None:
+        """The next try of what `run_now()` has asked for."""
+        if not self._wants_extra():
+            self._extra = _FIRST_TRY
+            return None
+        return self._extra
 
     def see(self, row: Row | None, now: int) -> None:
         """`row` is what the store held a moment ago."""
@@ -114,11 +125,11 @@ class ClaimedJob:
         soonest = FOREVER if slot is None else slot
         if job is None:
             return soonest
-        extra = FOREVER if self.extra is None else self.extra.at
+        extra = FOREVER if (run := self.extra) is None else run.at
         if job.lease is not None:
             lapses = rules.lapses_at(job.lease, self._terms, recovered)
             soonest = min(soonest, max(extra, now + _EXTRA_RUN_WAIT))
-            return soonest if self.runner.is_paused() and not self.extra else min(soonest, lapses)
+            return soonest if self.runner.is_paused() and not run else min(soonest, lapses)
         if self.runner.is_paused():
             return extra
         if not job.held_back:
@@ -135,25 +146,24 @@ class ClaimedJob:
         slot = self.offer.first_slot(job)
         return FOREVER if slot is None else self.offer.deadline(job, slot)
 
-    def resume(self, now: int) -> None:
+    def resume(self, resumed: Instant) -> None:
         """Slots that passed while this process was paused are neither run nor counted."""
+        now = self._clock.earliest() - (self._clock.instant().monotonic - resumed.monotonic)
         self.offer = self.offer._replace(skip_until=max(self.offer.skip_until, now))
         if self._counted[0] != FOREVER:
             self._counted = (max(now, self._counted[0]), self._counted[1])
 
     def note_started(self, held: HeldTry) -> None:
         self.ran_extra_last = held.extra
-        if held.extra:
-            self.extra = None
-        elif (slot := held.run.slot) is not None and slot not in self._started_here:
+        if (slot := held.run.slot) is not None and slot not in self._started_here:
             self._started_here.append(slot)
             self._note_passed(Job(*self.id, passed=slot))
 
     def note_returned(self, held: HeldTry, now: int) -> None:
         self.backoff.note(held, now)
         ending, run = held.ending, held.run
-        if held.extra and ending is not None and ending.kind in ("try later", "unstarted"):
-            self.extra = run if ending.kind == "unstarted" else rules.next_try(run, ending)
+        if held.extra and ending is not None and ending.kind != "unstarted":
+            self._extra = rules.next_try(run, ending) if ending.kind == "try later" else _FIRST_TRY
 
     def skipped(self) -> int:
         """The latest slot that nobody has taken may yet run here, so it does not count."""

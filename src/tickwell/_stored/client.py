@@ -1,70 +1,92 @@
 """This process's side of one store object: its edits, and the pollers that hear of them."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol, TypeVar
+from weakref import WeakValueDictionary
 
-from tickwell._executors.shared import stand_in
-from tickwell._stored.drivers import Driver, ThreadDriver, VirtualDriver, VirtualLoop
+from tickwell._executors import shared
+from tickwell._executors.triggered import TriggeredJob
+from tickwell._jobs.job_loop import JobLoop
+from tickwell._stored.drivers import Driver, ThreadDriver, VirtualDriver
 from tickwell._stored.editor import Change, Editor, Rule
-from tickwell._stored.row import Edit, Reply, Row, RowId, Scan, Swap
+from tickwell._stored.engine import EngineLoop, in_virtual_time
+from tickwell._stored.poller import Backend
+from tickwell._stored.row import Edit, Row, RowId
 from tickwell._stored.view import StoredJob, view
 from tickwell._util import process
 from tickwell._util.durations import Clock
+from tickwell._util.errors import quote
 
 T = TypeVar("T")
 
 
-class Backend(Protocol):
-    """A store, without what `Store` builds on this module."""
-
+class JoinableBackend(Backend, Protocol):
     _poll_ns: int
-
-    def exchange(
-        self, swaps: Sequence[Swap], ids: Sequence[RowId], scans: Sequence[Scan]
-    ) -> Reply: ...
-
-    def disconnect(self) -> None: ...
-
-    def _check_durable(self) -> None: ...
 
     def _edit_through(self, connection: object, row_id: RowId, edit: Edit) -> None: ...
 
     async def _aedit_through(self, connection: object, row_id: RowId, edit: Edit) -> None: ...
 
 
+class _Drivers:
+    """Those of one process. Each lives for as long as a job's future, or its own work, does."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.by_loop: WeakValueDictionary[int, Driver] = WeakValueDictionary()  # 0 is real time.
+
+
 class Client:
-    def __init__(self, store: Backend) -> None:
+    def __init__(self, store: JoinableBackend) -> None:
         self._store = store
-        self._editor = Editor(self._exchange)
-        self._drivers: dict[int, dict[object, Driver]] = {}  # A forked child starts with none.
+        self._editor = Editor(store)
+        self._drivers: dict[int, _Drivers] = {}  # A forked child starts with none.
+        self._names: dict[tuple[int, str], TriggeredJob] = {}
 
-    def _exchange(
-        self, swaps: Sequence[Swap], ids: Sequence[RowId], scans: Sequence[Scan]
-    ) -> Reply:
-        return self._store.exchange(swaps, ids, scans)
+    def driver(self, loop: JobLoop) -> Driver:
+        """All the loops in real time share one."""
+        drivers = self._drivers.get(process.forks)
+        drivers = drivers or self._drivers.setdefault(process.forks, _Drivers())
+        key = id(loop) if in_virtual_time(loop) else 0
+        with drivers.lock:
+            if (driver := drivers.by_loop.get(key)) is None:
+                driver = drivers.by_loop[key] = self._new_driver(loop)
+        return driver
 
-    def driver(self, loop: VirtualLoop | None) -> Driver:
-        """The one for real time, or else the one for a loop in virtual time."""
-        store, drivers = self._store, self._drivers.setdefault(process.forks, {})
-        if (found := drivers.get(loop)) is not None:
-            return found
-        if loop is None:
-            made = ThreadDriver(
-                self._exchange, store._check_durable, store.disconnect, store._poll_ns
-            )
-            return drivers.setdefault(loop, made)
-        return drivers.setdefault(loop, VirtualDriver(self._exchange, store._check_durable, loop))
+    def _new_driver(self, loop: JobLoop) -> Driver:
+        if in_virtual_time(loop):
+            return VirtualDriver(self._store, EngineLoop(loop))
+        driver = ThreadDriver(self._store, self._store._poll_ns)
+        shared.add_helper(driver)
+        return driver
 
     def _busy_drivers(self) -> list[Driver]:
-        drivers = list(self._drivers.get(process.forks, {}).values())
-        return [driver for driver in drivers if not driver.poller.is_idle()]
+        drivers = self._drivers.get(process.forks)
+        found = [ref() for ref in drivers.by_loop.valuerefs()] if drivers else []
+        return [driver for driver in found if driver is not None and not driver.poller.is_idle()]
 
     def _virtual_clock(self) -> Clock | None:
-        if (executor := stand_in.get("shared")) is not None:
+        if (executor := shared.stand_in.get("shared")) is not None:
             clock: Clock = executor.clock
             return clock
-        return None
+        clocks = [d.loop.clock for d in self._busy_drivers() if isinstance(d, VirtualDriver)]
+        return max(clocks, key=lambda clock: clock.wall_ns(), default=None)
+
+    def reserve_name(self, job: TriggeredJob) -> None:
+        key = id(job._config.loop), job.name
+        if (other := self._names.setdefault(key, job)) is not job and other._is_open():
+            raise ValueError(
+                f"a job named {quote(job.name)} is already scheduled on this executor with this "
+                "store, and the two would share their slots: rename one, or cancel the first"
+            )
+        self._names[key] = job
+
+    def release_name(self, job: TriggeredJob) -> None:
+        key = id(job._config.loop), job.name
+        if self._names.get(key) is job:
+            self._names.pop(key, None)
 
     def read(self, row_id: RowId) -> Row | None:
         return self._editor.read(row_id)

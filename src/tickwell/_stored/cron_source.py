@@ -140,7 +140,7 @@ class CronSource:
         if row is None or stored is None or job.id in self._unread:
             self._unread[job.id] = None
             return
-        extra = job.extra if job.extra is not None and job.extra.at <= now else None
+        extra = asked if (asked := job.extra) is not None and asked.at <= now else None
         settled, run = Settled(stored), None
         if not job.runner.is_paused():
             settled = rules.settle(stored, terms, now, batch.recovered)

@@ -4,59 +4,77 @@ import threading
 from collections.abc import Callable
 from random import Random
 from typing import Protocol
+from weakref import WeakSet
 
+from tickwell._stored.claimed import ClaimedJob
 from tickwell._stored.clock import StoreClock, VirtualStoreClock
 from tickwell._stored.cron_source import CronSource
-from tickwell._stored.poller import Exchange, Poller
+from tickwell._stored.poller import Backend, Poller
 from tickwell._stored.row import FOREVER
+from tickwell._stored.rules import Terms
+from tickwell._stored.runner import Runner
 from tickwell._stored.task_source import TaskSource
 from tickwell._util.durations import SYSTEM_CLOCK, Clock
 from tickwell._util.errors import log
 from tickwell._util.threads import Wakeup, start_thread
 
-
-class Driver(Protocol):
-    poller: Poller
-    cron_source: CronSource
-
-    def new_task_source(self, concurrency: int) -> TaskSource: ...
-
-    def join(self, action: Callable[[], object]) -> None:
-        """Post an `action` that gives the poller work, and see that it is driven."""
+_CLOSE_PATIENCE = 5_000_000  # How long a close waits for a write that keeps failing.
 
 
-class ThreadDriver:
-    """Its thread lives for as long as the poller has a job or a lease."""
+class Driver:
+    """A poller and its sources. `add_job` and `add_task` are actions for `join`."""
 
-    def __init__(
-        self,
-        exchange: Exchange,
-        check_durable: Callable[[], None],
-        disconnect: Callable[[], None],
-        poll_ns: int,
-    ) -> None:
-        self._disconnect = disconnect
-        self._poll_ns = poll_ns
-        self._horizon = 2 * poll_ns // 1000
-        self._random = Random()
-        self._wakeup = Wakeup()
-        self._lock = threading.Lock()  # It settles the race of a new job with the thread's end.
-        self._has_thread = False
-        self.poller = poller = Poller(
-            exchange, check_durable, StoreClock(SYSTEM_CLOCK), self._wakeup.set
-        )
-        self.cron_source = CronSource(poller.leases, poller.clock, self._horizon, self._random)
+    def __init__(self, poller: Poller, horizon: int, random: Random | None) -> None:
+        self.poller = poller
+        ahead = 0 if horizon == FOREVER else horizon  # A process knows its own slots.
+        self.cron_source = CronSource(poller.leases, poller.clock, ahead, random)
+        self._horizon = horizon
+        self._random = random
 
     def new_task_source(self, concurrency: int) -> TaskSource:
         poller = self.poller
         return TaskSource(poller.leases, poller.clock, self._horizon, self._random, concurrency)
 
-    def join(self, action: Callable[[], object]) -> None:
+    def add_job(self, job: ClaimedJob) -> None:
+        self.cron_source.add(job)
+        self.poller.add(self.cron_source)
+
+    def add_task(self, source: TaskSource, name: str, terms: Terms, runner: Runner) -> None:
+        source.add(name, terms, runner)
+        self.poller.add(source)
+
+    def join(self, runner: Runner, action: Callable[[], object]) -> None:
+        """From any thread: post an `action` that adds `runner`, and see that the poller runs."""
+        raise NotImplementedError
+
+
+class ThreadDriver(Driver):
+    """Its thread lives for as long as the poller has a job or a lease."""
+
+    def __init__(self, store: Backend, poll_ns: int) -> None:
+        self._wakeup = Wakeup()
+        poller = Poller(store, StoreClock(SYSTEM_CLOCK), self._wakeup.set, _CLOSE_PATIENCE)
+        super().__init__(poller, min(2 * poll_ns // 1000, FOREVER - 1), Random())
+        self._store = store
+        self._poll_ns = poll_ns
+        self._lock = threading.Lock()  # It settles the race of a new job with the thread's end.
+        self._thread: threading.Thread | None = None
+        self._needs_thread = True
+        self._runners: WeakSet[Runner] = WeakSet()
+
+    def join(self, runner: Runner, action: Callable[[], object]) -> None:
         with self._lock:
-            if not self._has_thread:
-                start_thread("tickwell-claims", self._run)
-                self._has_thread = True
+            if self._needs_thread:
+                self._thread = start_thread("tickwell-claims", self._run)
+                self._needs_thread = False
+            self._runners.add(runner)
             self.poller.post(action)
+
+    def ending_thread(self) -> threading.Thread | None:
+        """Its thread, if that has no job left and is about to end."""
+        with self._lock:
+            needed = self.poller.leases or any(runner.is_open() for runner in self._runners)
+        return None if needed else self._thread
 
     def _run(self) -> None:
         now, next_look = SYSTEM_CLOCK.now_ns, 0
@@ -75,44 +93,42 @@ class ThreadDriver:
                 self._wakeup.wait(wait_ns)
 
     def _retire(self) -> bool:
-        self._disconnect()
+        self._store.disconnect()
         with self._lock:
-            self._has_thread = not self.poller.is_idle()
-            return not self._has_thread
+            self._needs_thread = self.poller.is_idle()
+            return self._needs_thread
 
 
 class VirtualLoop(Protocol):
     """The loop of an executor in virtual time."""
 
-    @property
-    def clock(self) -> Clock: ...
+    clock: Clock
+
+    def call_soon(self, fn: Callable[[], None]) -> None:
+        """From any thread. The call is made even during a shutdown."""
 
     def call_later(self, delay_ns: int, fn: Callable[[], None]) -> Callable[[], object]:
-        """From any thread. It returns what cancels the call, and does nothing after a shutdown."""
+        """Returns what cancels the call."""
 
     def before_each_advance(self, fn: Callable[[], None]) -> Callable[[], object]:
         """Returns what stops those calls."""
 
 
-class VirtualDriver:
-    """Nothing polls: the store is read at each `advance`, and at the times that it knows of."""
+class VirtualDriver(Driver):
+    """Nothing polls: the store is read at each `advance`, and at the times that it knows of.
 
-    def __init__(
-        self, exchange: Exchange, check_durable: Callable[[], None], loop: VirtualLoop
-    ) -> None:
-        self._loop = loop
+    A close does not wait for a store that is down, since nothing could mend it meanwhile.
+    """
+
+    def __init__(self, store: Backend, loop: VirtualLoop) -> None:
+        super().__init__(Poller(store, VirtualStoreClock(loop.clock), self._wake, 0), FOREVER, None)
+        self.loop = loop
         self._woken = False
         self._cancel_timer: Callable[[], object] | None = None
         self._stop_looking: Callable[[], object] | None = None
-        clock = VirtualStoreClock(loop.clock)
-        self.poller = Poller(exchange, check_durable, clock, self._wake)
-        self.cron_source = CronSource(self.poller.leases, clock, 0, None)
 
-    def new_task_source(self, concurrency: int) -> TaskSource:
-        return TaskSource(self.poller.leases, self.poller.clock, FOREVER, None, concurrency)
-
-    def join(self, action: Callable[[], object]) -> None:
-        self._stop_looking = self._stop_looking or self._loop.before_each_advance(self._look)
+    def join(self, runner: Runner, action: Callable[[], object]) -> None:
+        self._stop_looking = self._stop_looking or self.loop.before_each_advance(self._look)
         self.poller.post(action)
 
     def _look(self) -> None:
@@ -122,16 +138,18 @@ class VirtualDriver:
     def _wake(self) -> None:
         if not self._woken:
             self._woken = True
-            self._loop.call_later(0, self._step)
+            self.loop.call_soon(self._step)
 
     def _step(self) -> None:
         self._woken = False
         if self._cancel_timer is not None:
             self._cancel_timer()
-        wait = self.poller.step()
-        self._cancel_timer = None
-        if wait != FOREVER:
-            self._cancel_timer = self._loop.call_later(wait * 1000, self._step)
-        if self.poller.is_idle() and self._stop_looking is not None:
-            self._stop_looking()
+        wait, self._cancel_timer = self.poller.step(), None
+        if self.poller.is_idle():
+            if self._stop_looking is not None:
+                self._stop_looking()
             self._stop_looking = None
+        elif wait == 0:
+            self._wake()
+        elif wait != FOREVER:
+            self._cancel_timer = self.loop.call_later(wait * 1000, self._step)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tickwell._stored.clock import StoreClock
 from tickwell._stored.job import Job, UnreadableRowError, swap, to_job
 from tickwell._stored.notices import job_label
-from tickwell._stored.poller import Exchange
+from tickwell._stored.poller import Backend
 from tickwell._stored.row import NotSentError, Row, RowId, Swap, Swapped
 from tickwell._util.durations import SECOND, SYSTEM_CLOCK, Clock
 
@@ -49,13 +49,13 @@ class Change:
 
 
 class Editor:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, store: Backend) -> None:
+        self._store = store
         self._clock = StoreClock(SYSTEM_CLOCK)
 
     def read(self, row_id: RowId) -> Row | None:
         asked = self._clock.instant()
-        reply = self._exchange((), (row_id,), ())
+        reply = self._store.exchange((), (row_id,), ())
         self._clock.note(asked, reply.now)
         return reply.found[0] if reply.found else None
 
@@ -91,7 +91,7 @@ class Editor:
     def _swap(self, wanted: Swap) -> Swapped:
         asked = self._clock.instant()
         try:
-            reply = self._exchange((wanted,), (), ())
+            reply = self._store.exchange((wanted,), (), ())
         except NotSentError as error:
             raise _UnsentError(error) from None
         self._clock.note(asked, reply.now)

@@ -84,5 +84,5 @@ def run_now(job: Job | None, now: int) -> Job | None:
         slot = None if job.owed is None else job.owed.slot
         return job._replace(owed=Owed(slot, now, asked=True), failed=False, delete_at=None)
     if job.state in ("waiting", "failed"):
-        return job._replace(owed=Owed(None, now), failed=False, paused=False)
+        return job._replace(owed=Owed(now, now), failed=False, paused=False)
     return job

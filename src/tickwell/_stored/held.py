@@ -7,6 +7,7 @@ hands the try to the poller. The poller writes only `lease`, whole, which they r
 import traceback
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from datetime import datetime
 
 from tickwell._stored import rules
 from tickwell._stored.clock import Timekeeper
@@ -14,6 +15,7 @@ from tickwell._stored.job import Lease
 from tickwell._stored.row import RowId
 from tickwell._stored.rules import Ending, Kind, Terms
 from tickwell._stored.runner import Runner
+from tickwell._stored.view import moment
 from tickwell._util.errors import RejectedError, StopRepeating
 
 _LONGEST_ERROR = 4000
@@ -41,19 +43,28 @@ class HeldTry:
         self.ending: Ending | None = None
         self.refusal: BaseException | None = None
         self.unreported: BaseException | None = None  # It was passed over, for a later try.
+        self.then: Callable[[], None] | None = None
         self._clock = clock
         self._on_return = on_return
-        self._declined = False
+        self._turned_away = False
         self._told_to_stop = False
 
     def holds_lease(self) -> bool:
         return self._clock.latest() < self.lease.expires
 
-    def may_start(self) -> bool:
-        runner, replaced = self.runner, self.lease.last or self.runner.is_paused()
-        self.started = runner.is_open() and (self.extra or not replaced) and self.holds_lease()
-        self._declined = not self.started
+    def planned_time(self) -> datetime | None:
+        slot, offer = self.run.slot, self.terms.offer
+        if slot is None:
+            return None
+        return moment(slot) if offer is None else offer.schedule.to_datetime(slot)
+
+    def may_start(self, wanted: bool = True) -> bool:
+        withdrawn = not self.extra and (self.lease.last or self.runner.is_paused())
+        self.started = wanted and not withdrawn and self.runner.is_open() and self.holds_lease()
         return self.started
+
+    def turned_away(self) -> None:
+        self.started, self._turned_away = False, True
 
     def stop_requested(self) -> bool:
         if self.lease.stop or not self.runner.is_open() or not self.holds_lease():
@@ -62,7 +73,7 @@ class HeldTry:
 
     def ended(self, error: BaseException | None, timed_out: bool = False) -> bool:
         if not self.started:
-            if not self._declined and self.runner.is_open() and not _is_cancellation(error):
+            if self._turned_away and self.runner.is_open():
                 self.refusal = error
             return False
         if error is None:
@@ -79,13 +90,14 @@ class HeldTry:
         try:
             wait = self.runner.retry_wait(error, self.run.failures + 1)
         except Exception as broken:
-            self.runner.report(broken)
+            self.runner.report(broken, self.id[1])
             wait = None
         return self._end("failed", error) if wait is None else self._end("try later", error, wait)
 
-    def returned(self) -> None:
-        self.args = ()
+    def returned(self, then: Callable[[], None] | None = None) -> None:
+        self.args, self.then = (), then
         if self.ending is None:
+            self.started = False  # A cancel may have won, after `may_start`.
             self._end("unstarted")
         self._on_return(self)
 

@@ -23,7 +23,6 @@ from tickwell._stored.rules import Settled, Terms
 from tickwell._stored.runner import Runner
 
 _BUSY_WAIT = 100_000
-_CLOSE_PATIENCE = 5_000_000  # How long a close waits for a write that keeps failing.
 
 
 class Taker(Protocol):
@@ -64,12 +63,14 @@ class _Holding:
 
     def stop_holding_close(self) -> None:
         let_close, self.let_close = self.let_close, None
-        if let_close is not None:
-            let_close()
+        then, self.held.then = self.held.then, None
+        for call in filter(None, (then, let_close)):
+            call()
 
 
 class Leases:
-    def __init__(self, clock: Timekeeper, wake: Callable[[], None]) -> None:
+    def __init__(self, clock: Timekeeper, wake: Callable[[], None], close_patience: int) -> None:
+        self._close_patience = close_patience
         self._clock = clock
         self._wake = wake
         self._holder = f"{socket.gethostname()}:{os.getpid()}"
@@ -130,7 +131,7 @@ class Leases:
                 holding.running = False
                 holding.taker.on_returned(held)
             if held.refusal is not None:
-                held.runner.report(held.refusal)
+                held.runner.report(held.refusal, held.id[1])
         return found
 
     def plan(self, batch: Batch) -> None:
@@ -161,7 +162,7 @@ class Leases:
         for holding in list(self._holdings.values()):
             held = holding.held
             idle_since = held.lease.started if holding.unannounced else holding.returned_at
-            if idle_since is None or now < idle_since + _CLOSE_PATIENCE:
+            if idle_since is None or now < idle_since + self._close_patience:
                 continue
             holding.stop_holding_close()
             if not held.runner.is_open() and not held.holds_lease():
@@ -198,6 +199,7 @@ class Leases:
         try:
             held.runner.start(held, late)
         except Exception as error:
+            held.turned_away()
             held.ended(error)
             held.returned()
 
@@ -244,9 +246,9 @@ class Leases:
             return
         error, held.unreported = held.unreported, None
         if error is not None and held.lease.last and not held.extra:
-            held.runner.report(error)  # The job was replaced, so that try was its last after all.
-        holding.taker.on_released(held, row)
+            held.runner.report(error, held.id[1])  # It was replaced, and so had no other try.
         holding.stop_holding_close()
+        holding.taker.on_released(held, row)
 
 
 def _job_of(row: Row | None) -> Job | None:

@@ -17,7 +17,7 @@ def job_label(row_id: RowId) -> str:
 def announce(row_id: RowId, settled: Settled, terms: Terms, runner: Runner) -> None:
     """Call it once `settled` is stored, so that just one process in the fleet does."""
     if settled.lapsed is not None:
-        runner.report(RuntimeError(_lapse(row_id, settled, settled.lapsed, terms)))
+        runner.report(RuntimeError(_lapse(row_id, settled, settled.lapsed, terms)), row_id[1])
     if settled.dropped is not None:
         log.warning(
             "%s has dropped its slot for %s, which is too old for its catch_up",

@@ -1,5 +1,8 @@
 """Checks the options of stored tasks and claimed cron jobs."""
 
+from tickwell._executors.job_options import check_retry
+from tickwell._jobs.retry import Retry
+from tickwell._placement.run_on import RunOn, check_run_on, is_in_another_process
 from tickwell._stored.row import FOREVER
 from tickwell._stored.rules import Terms
 from tickwell._util.checks import whole_number
@@ -14,6 +17,19 @@ def checked_terms(lease: Duration | None, reruns: int, keep: Duration | None = N
         whole_number(reruns, "reruns", least=0),
         optional_duration(keep, "keep"),
     )
+
+
+def check_task_options(run_on: RunOn, timeout: Duration | None, retry: Retry | None) -> None:
+    """They are used only where the task is served, which may be another process, much later."""
+    if run_on is not None and is_in_another_process(check_run_on(run_on)):
+        raise ValueError(
+            "a task runs in the process that serves it, so run_on cannot be a process pool or "
+            "Dask: serve the store in several processes instead"
+        )
+    if timeout is not None:
+        positive_ns(timeout, "timeout")
+    if retry is not None:
+        check_retry(retry)
 
 
 def optional_duration(duration: Duration | None, what: str) -> int | None:

@@ -14,10 +14,20 @@ from tickwell._stored.leases import Leases
 from tickwell._stored.row import FOREVER, Reply, RowId, Scan, Swap
 from tickwell._stored.runner import Runner
 
-Exchange = Callable[[Sequence[Swap], Sequence[RowId], Sequence[Scan]], Reply]
-
 _SHORTEST_BACKOFF, _LONGEST_BACKOFF = 250_000, 30_000_000
 _AS_AN_OUTAGE = 2_000_000  # A reply that takes this long may have kept others from renewing.
+
+
+class Backend(Protocol):
+    """A store, without what `Store` builds on this package."""
+
+    def exchange(
+        self, swaps: Sequence[Swap], ids: Sequence[RowId], scans: Sequence[Scan]
+    ) -> Reply: ...
+
+    def disconnect(self) -> None: ...
+
+    def _check_durable(self) -> None: ...
 
 
 class Source(Protocol):
@@ -43,16 +53,12 @@ class Source(Protocol):
 
 class Poller:
     def __init__(
-        self,
-        exchange: Exchange,
-        check_durable: Callable[[], None],
-        clock: Timekeeper,
-        wake: Callable[[], None],
+        self, store: Backend, clock: Timekeeper, wake: Callable[[], None], close_patience: int
     ) -> None:
-        self.leases = Leases(clock, wake)
+        self.leases = Leases(clock, wake, close_patience)
         self.clock = clock
-        self._exchange = exchange
-        self._check_durable: Callable[[], None] | None = check_durable
+        self._store = store
+        self._checked = False
         self._wake = wake
         self._posted: deque[Callable[[], object]] = deque()
         self._sources: list[Source] = []
@@ -116,7 +122,7 @@ class Poller:
     def _send(self, batch: Batch) -> None:
         asked = self.clock.instant()
         try:
-            reply = self._exchange(list(batch.swaps.values()), list(batch.reads), batch.scans)
+            reply = self._store.exchange(list(batch.swaps.values()), list(batch.reads), batch.scans)
             _check(reply, batch)
         except Exception as error:
             batch.fail()
@@ -130,10 +136,10 @@ class Poller:
             self._recovered = self.clock.earliest()
         self._answering, self._failing_since = True, None
         batch.deliver(reply)
-        if check_durable := self._check_durable:
-            self._check_durable = None
+        if not self._checked:
+            self._checked = True
             try:
-                check_durable()
+                self._store._check_durable()
             except Exception as error:
                 self._report(error)
 

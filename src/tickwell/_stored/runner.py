@@ -1,6 +1,7 @@
 """What the poller needs of the scheduler that runs a job, and what that needs of a try."""
 
 from collections.abc import Callable, Hashable
+from datetime import datetime
 from typing import Protocol
 
 from tickwell._stored.job import Owed
@@ -15,16 +16,25 @@ class Request(Protocol):
     args: tuple[object, ...]
     extra: bool  #: whether it is for this process's `run_now()`
 
-    def may_start(self) -> bool:
-        """Asked just before the function is called."""
+    def planned_time(self) -> datetime | None:
+        """Its slot, in its job's zone."""
+
+    def may_start(self, wanted: bool = True) -> bool:
+        """Asked before the function is called, and perhaps twice."""
+
+    def turned_away(self) -> None:
+        """Its function will not be called after all. `ended` follows, with the refusal."""
 
     def stop_requested(self) -> bool: ...
 
     def ended(self, error: BaseException | None, timed_out: bool = False) -> bool:
         """Returns whether this is the outcome of a run, to be counted and reported."""
 
-    def returned(self) -> None:
-        """Called once, and last, when the function has returned or will never be called."""
+    def returned(self, then: Callable[[], None] | None = None) -> None:
+        """Called once, and last, when the function has returned or will never be called.
+
+        It calls `then` once the outcome is stored, or the store has been waited for long enough.
+        """
 
 
 class Runner(Protocol):
@@ -54,5 +64,5 @@ class Runner(Protocol):
     def hold(self) -> Callable[[], None]:
         """Make a close or a shutdown wait, until the result is called."""
 
-    def report(self, error: BaseException) -> None:
+    def report(self, error: BaseException, key: str = "") -> None:
         """Tell the error handler of something that is not the outcome of a run."""

@@ -1,11 +1,11 @@
 """A cron schedule in a row's terms: microseconds, and None for no slot."""
 
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, timezone
 from functools import lru_cache
 
 from tickwell._cron.cron import Cron
 from tickwell._stored.job import CronSpec
-from tickwell._util.durations import to_datetime, to_wall_ns
+from tickwell._util.durations import to_datetime
 from tickwell._util.states import NEVER
 
 
@@ -15,20 +15,15 @@ class Schedule:
     `spec` makes the schedule again, and is None if its zone is known only to this process.
     """
 
-    def __init__(
-        self,
-        expression: str,
-        tz: str | tzinfo,
-        start: datetime | None = None,
-        end: datetime | None = None,
-    ) -> None:
-        self.cron = cron = Cron(expression, tz, start, end)
+    def __init__(self, cron: Cron) -> None:
+        self.cron = cron
+        tz = cron.to_datetime(0).tzinfo
         self.text = f"{cron.expression} {cron.zone_name or _describe(tz)}"
         zone: str | int | None = cron.zone_name
         if zone is None and isinstance(tz, timezone):
             zone = int(tz.utcoffset(None).total_seconds())
-        first, last = (None if t is None else to_wall_ns(t, "start") // 1000 for t in (start, end))
-        self.spec = None if zone is None else (cron.expression, zone, first, last)
+        start, end = (None if t is None else t // 1000 for t in (cron.start, cron.end))
+        self.spec = None if zone is None else (cron.expression, zone, start, end)
 
     def next_slot(self, after: int) -> int | None:
         slot = self.cron.next_slot(_last_ns(after))
@@ -62,4 +57,5 @@ def _describe(tz: object) -> str:
 def from_spec(spec: CronSpec) -> Schedule:
     expression, zone, *limits = spec
     tz = zone if isinstance(zone, str) else timezone(timedelta(seconds=zone))
-    return Schedule(expression, tz, *(None if t is None else to_datetime(t * 1000) for t in limits))
+    start, end = (None if t is None else to_datetime(t * 1000) for t in limits)
+    return Schedule(Cron(expression, tz, start, end))

@@ -6,18 +6,28 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import ParamSpec, Self, TypeVar, get_args
 
+from tickwell._cron.cron import Cron
+from tickwell._executors.protocols import Scheduler
+from tickwell._executors.repeating import Repeating
+from tickwell._futures.future import Future
+from tickwell._jobs.config import JobConfig
+from tickwell._jobs.periodic_future import PeriodicFuture
 from tickwell._jobs.retry import Retry
 from tickwell._placement.run_on import RunOn
 from tickwell._stored import edits
 from tickwell._stored.arguments import Key, checked_job_name, checked_key
 from tickwell._stored.client import Client
+from tickwell._stored.cron_future import schedule_claimed
 from tickwell._stored.editor import Rule
 from tickwell._stored.job import to_job
-from tickwell._stored.options import checked_terms
+from tickwell._stored.options import check_task_options, checked_terms, optional_duration
 from tickwell._stored.row import CLAIMED, Edit, Reply, Row, RowId, Scan, State, Swap
+from tickwell._stored.schedule import Schedule
+from tickwell._stored.serving import Registered, Tasks
+from tickwell._stored.slots import Offer
 from tickwell._stored.task import StoredTask
 from tickwell._stored.view import StoredJob, moment, view
-from tickwell._util.checks import checked_name
+from tickwell._util.checks import check_not_generator, checked_name, not_callable, whole_number
 from tickwell._util.durations import SECOND, Duration, positive_ns
 from tickwell._util.errors import quote
 
@@ -41,7 +51,8 @@ class Store(ABC):
     __module__ = "tickwell.claims"
 
     _poll_ns = SECOND
-    __client: Client  # Its name is mangled, since a subclass may well have a `_client`.
+    __client: Client  # These names are mangled, since a subclass may well have a `_client`.
+    __tasks: Tasks
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
@@ -55,10 +66,11 @@ class Store(ABC):
     def __new__(cls, *args: object, **options: object) -> Self:
         store = super().__new__(cls)  # Here, so that an unpickled store gets its own as well.
         store.__client = Client(store)
+        store.__tasks = Tasks(store.__client)
         return store
 
     def __getstate__(self) -> object:
-        return {name: value for name, value in vars(self).items() if name != "_Store__client"}
+        return {name: value for name, value in vars(self).items() if "_Store__" not in name}
 
     def __init__(self, *, poll: Duration = 1) -> None:
         self._poll_ns = positive_ns(poll, "poll")
@@ -113,7 +125,23 @@ class Store(ABC):
             raise TypeError('a task needs a name that never changes: write @store.task("name")')
         name = checked_job_name(name, 255)
         terms = checked_terms(lease, reruns, keep)
-        return lambda fn: StoredTask(name, fn, terms.keep or 0, self.__client)
+        check_task_options(run_on, timeout, retry)
+
+        def register(fn: Callable[P, R]) -> StoredTask[P, R]:
+            if not callable(fn):
+                raise not_callable(fn, "store.task(name)(fn)")
+            check_not_generator(fn)
+            self.__tasks.register(Registered(name, fn, run_on, timeout, retry, terms))
+            return StoredTask(name, fn, terms.keep or 0, self.__client)
+
+        return register
+
+    def serve(self, scheduler: Scheduler, *, concurrency: int = 10) -> Future[None]:
+        """Run the due jobs of this store's tasks on `scheduler`, at most `concurrency` at once.
+
+        It goes on until the future is cancelled, or the scheduler is closed.
+        """
+        return self.__tasks.serve(scheduler, whole_number(concurrency, "concurrency", least=1))
 
     def jobs(self, name: str | None = None, *, state: State | None = None) -> Iterator[StoredJob]:
         """The jobs in the store, or those with this `name` and `state`, read a page at a time."""
@@ -149,6 +177,26 @@ class Store(ABC):
         row = self.__client.read(_row_id(name, None))
         job = row and to_job(row)
         return None if job is None or job.taken is None else (moment(job.taken), job.ok)
+
+    def _schedule_cron(
+        self,
+        job: Repeating,
+        config: JobConfig,
+        cron: Cron,
+        jitter_ns: int,
+        catch_up: Duration | None,
+        lease: Duration | None,
+        reruns: int,
+    ) -> PeriodicFuture:
+        if job.name is None:
+            raise ValueError(
+                "a job with claims needs a name, which is the same in every process and outlasts "
+                "any renaming of its function: add name="
+            )
+        checked_job_name(job.name, 1000)
+        limit = optional_duration(catch_up, "catch_up")
+        offer = Offer(Schedule(cron), jitter=jitter_ns // 1000, catch_up=limit)
+        return schedule_claimed(self.__client, job, config, offer, checked_terms(lease, reruns))
 
     def _get(self, name: str, key: Key | None) -> StoredJob | None:
         return self.__client.get(_row_id(name, key))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from datetime import datetime, tzinfo
 
+from tickwell._cron.cron import Cron
 from tickwell._stored import edits
 from tickwell._stored.arguments import Key, checked_key, encode
 from tickwell._stored.client import Client
@@ -13,7 +14,9 @@ from tickwell._stored.options import optional_duration
 from tickwell._stored.row import FOREVER, RowId
 from tickwell._stored.rules import later
 from tickwell._stored.schedule import Schedule
-from tickwell._util.durations import Duration, to_signed_ns, to_wall_ns
+from tickwell._util.checks import check_arguments
+from tickwell._util.clock import after
+from tickwell._util.durations import Duration, to_wall_ns
 from tickwell._util.errors import quote
 
 
@@ -29,7 +32,7 @@ class TaskChanges:
         return self._name, checked_key(key)
 
     def after(self, delay: Duration, args: tuple[object, ...], key: Key | None) -> Change:
-        wait = max(-(-to_signed_ns(delay, "delay") // 1000), 0)
+        wait = -(-after(0, delay, "delay") // 1000)
         return self._once(lambda now: later(now, wait), args, key)
 
     def at(self, when: datetime, args: tuple[object, ...], key: Key | None) -> Change:
@@ -41,7 +44,8 @@ class TaskChanges:
     ) -> Change:
         job = self._job(os.urandom(16).hex() if key is None else key, args)
         return self._replace(
-            job.id, lambda old, now: edits.replace(old, job._replace(owed=Owed(None, time(now))))
+            job.id,
+            lambda old, now: edits.replace(old, job._replace(owed=Owed(time(now), time(now)))),
         )
 
     def cron(
@@ -54,7 +58,7 @@ class TaskChanges:
         end: datetime | None,
         catch_up: Duration | None,
     ) -> Change:
-        schedule = Schedule(expression, tz, start, end)
+        schedule = Schedule(Cron(expression, tz, start, end))
         if schedule.spec is None:
             raise ValueError(
                 f"the zone {quote(tz)} has no name by which another process could find it: give "
@@ -73,5 +77,6 @@ class TaskChanges:
 
     def _job(self, key: Key, args: tuple[object, ...]) -> Job:
         if len(args) not in self._arities:
+            check_arguments(self._fn, args)
             self._arities.add(len(args))
         return Job(*self.row_id(key), encode(args))

@@ -34,6 +34,9 @@ class _Window:
         self.outdated = True
         self.backoff = Backoff()
 
+    def is_taking(self) -> bool:
+        return self.runner.is_open() and not self.runner.is_paused()
+
 
 class TaskSource:
     """`horizon` is how far ahead a look sees. `random` spreads a fleet over a backlog."""
@@ -85,7 +88,7 @@ class TaskSource:
         for window in self._windows.values():
             if window.outdated:
                 return now
-            if window.rows and window.runner.is_open():
+            if window.rows and window.is_taking():
                 soonest = min(soonest, self._next_take(window, now))
         return soonest
 
@@ -116,7 +119,7 @@ class TaskSource:
         rows = [
             row
             for window in self._windows.values()
-            if now >= window.backoff.until and window.runner.is_open()
+            if now >= window.backoff.until and window.is_taking()
             for row in window.rows
             if _due(row) <= now
         ]
@@ -175,7 +178,9 @@ class TaskSource:
         else:
             change = swap(row.id, row, rules.fail_unrun(job, batch.now, "unknown", str(error)))
         failure = UnreadableRowError(f"{notices.job_label(row.id)} has failed: {error}")
-        batch.swap(change, partial(self._on_written, row.id, partial(runner.report, failure)))
+        batch.swap(
+            change, partial(self._on_written, row.id, partial(runner.report, failure, row.key))
+        )
 
     def _on_written(self, row_id: RowId, tell: Callable[[], None], swapped: Swapped | None) -> None:
         if swapped is Swapped.DONE:

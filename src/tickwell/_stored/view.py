@@ -14,7 +14,7 @@ from tickwell._util.durations import to_datetime
 class StoredTry:
     """One try in a `StoredJob`'s history. Times are in UTC."""
 
-    slot: datetime | None  #: a cron job's planned time
+    slot: datetime | None  #: the time that its run was planned for
     started: datetime
     finished: datetime  #: for a process that died, when that was found
     holder: str  #: the process, as `host:pid`

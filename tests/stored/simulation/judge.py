@@ -84,8 +84,9 @@ class Judge:
         self.deaths += "lapsed" in str(error)
 
     def started(self, process, request):
-        now, record, slot = self.world.now, self.records[request.id], request.run.slot
-        work = request.args[0] if slot is None and request.args else slot
+        now, record = self.world.now, self.records[request.id]
+        slot = None if request.args else request.run.slot
+        work = request.args[0] if request.args else slot
         earlier = record.tries[work]
         taken = request.lease.started
         assert now < request.lease.expires, "a run started without the lease"

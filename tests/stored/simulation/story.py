@@ -3,6 +3,7 @@
 import itertools
 from random import Random
 
+from tickwell._cron.cron import Cron
 from tickwell._stored import edits
 from tickwell._stored.job import Job, Owed
 from tickwell._stored.schedule import Schedule
@@ -28,8 +29,10 @@ class Story:
         self.world = World(random, START)
         self.judge = Judge(self.world)
         days = random.choice(_DAYS)
-        self.nights = Schedule(f"0 3 {days} * *", "UTC")
-        self.schedules = [Schedule(f"{m} 3 {days} * *", "UTC") for m in random.choice(_MINUTES)]
+        self.nights = Schedule(Cron(f"0 3 {days} * *", "UTC"))
+        self.schedules = [
+            Schedule(Cron(f"{m} 3 {days} * *", "UTC")) for m in random.choice(_MINUTES)
+        ]
         self.schedule = self.schedules[0]
         self.jitter = random.choice([0, 0, 30 * SECOND])
         self.size = random.choice([1, 2, 2, 3])
@@ -183,7 +186,7 @@ class Story:
     def remind(self):
         row_id, argument = self.random.choice(REMINDERS), next(self.arguments)
         due = self.world.now + self.random.choice([0, 0, 5, 90]) * SECOND
-        job = Job(*row_id, f"[{argument}]", owed=Owed(None, due))
+        job = Job(*row_id, f"[{argument}]", owed=Owed(due, due))
         if self.world.edit(row_id, lambda old, now: edits.replace(old, job)):
             record = self.withdraw(row_id)
             record.wanted, record.due[argument] = argument, due

@@ -92,11 +92,11 @@ class Process:
         self._timer, self._timer_at, self._poll_at = None, FOREVER, 0
         self._stepping = False
         clock = StoreClock(self.host)
-        self.poller = poller = Poller(self._exchange, lambda: None, clock, self._wake)
+        self.poller = poller = Poller(self, clock, self._wake, 5 * SECOND)
         self._cron = CronSource(poller.leases, clock, 2 * POLL, world.random)
         self._tasks = TaskSource(poller.leases, clock, FOREVER, world.random, CONCURRENCY)
         self._jobs = [
-            ClaimedJob(name, offer, Terms(LEASE, RERUNS), self, clock, lambda: None)
+            ClaimedJob(name, offer, Terms(LEASE, RERUNS), self, clock, bool, lambda: None)
             for name, offer in offers.items()
         ]
         for job in self._jobs:
@@ -181,7 +181,10 @@ class Process:
         if not self.open and not self.holds:
             self.kill()
 
-    def _exchange(self, swaps, ids, scans):
+    def _check_durable(self):
+        pass
+
+    def exchange(self, swaps, ids, scans):
         world = self.world
         mishap = self.mishaps.pop() if swaps and self.mishaps else None
         if mishap == "frozen before":
@@ -224,7 +227,7 @@ class Process:
     def retry_wait(self, error, failures):
         return RETRY_WAIT if failures < ATTEMPTS else None
 
-    def report(self, error):
+    def report(self, error, key=""):
         self.judge.reported(self, error)
 
     def hold(self):
@@ -251,7 +254,8 @@ class Process:
     def _work(self, run, request, left):
         if left <= 0:
             error = OSError("it failed") if run.fails else None
-            self.judge.ended(run, "failed" if error else "succeeded")
+            failed = "failed" if self.open else "interrupted"
+            self.judge.ended(run, failed if error else "succeeded")
             self._end(request, error)
         elif run.heeds_stop and request.stop_requested():
             self.judge.ended(run, "interrupted")
