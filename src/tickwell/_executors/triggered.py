@@ -145,6 +145,11 @@ class TriggeredRun(TriggeredTask, ExtraRun):
     def _is_scheduled(self) -> bool:
         return self.request.slot is not None
 
+    def _let_go(self) -> None:
+        if self.extras.current is self:
+            self.periodic._active = False  # The job is no longer running, though it stays busy.
+        super()._let_go()
+
 
 class TriggeredJob(PeriodicFuture):
     """It is never due, and ends as any periodic job does. Its unstarted tries end with it."""

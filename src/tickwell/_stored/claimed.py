@@ -144,7 +144,10 @@ class ClaimedJob:
         if slots.correct_next_slot(job, self.offer, now) != job:
             return now
         slot = self.offer.first_slot(job)
-        return FOREVER if slot is None else self.offer.deadline(job, slot)
+        if slot is None:
+            return FOREVER
+        abandoned = slots.abandoned_at(job, self.offer)
+        return abandoned if now < abandoned < slot else self.offer.deadline(job, slot)
 
     def resume(self, resumed: Instant) -> None:
         """Slots that passed while this process was paused are neither run nor counted."""

@@ -86,13 +86,18 @@ def owe_latest_slot(job: Job, run: Owed, offer: Offer, now: int) -> Job:
     return job._replace(owed=run._replace(slot=slot))
 
 
+def abandoned_at(job: Job, offer: Offer) -> int:
+    """From then on, the row's `next_slot` can be taken to be one that nobody else offers."""
+    patience = 0 if job.schedule == offer.schedule.text else _ABANDONED
+    return 0 if job.next_slot is None else job.next_slot + patience
+
+
 def correct_next_slot(job: Job, offer: Offer, now: int) -> Job:
     """Keep a job from looking overdue, or done, for want of a slot that nobody offers.
 
     `next_slot` is for operators and scans, and no rule depends on it.
     """
-    patience = 0 if job.schedule == offer.schedule.text else _ABANDONED
-    if job.next_slot is not None and now < job.next_slot + patience:
+    if now < abandoned_at(job, offer):
         return job
     slot = offer.first_slot(job)
     return job._replace(next_slot=slot) if slot is None or slot > now else job
