@@ -2,8 +2,8 @@
 
 import pytest
 from support import fail, nothing
-from support.virtual_fleet import DAY, HOUR, MINUTE, SECOND, SLOT, Flaky, Process, holding, only
 from support.stores import on
+from support.virtual_fleet import DAY, HOUR, MINUTE, SECOND, SLOT, Flaky, Process, holding, only
 
 import tickwell
 

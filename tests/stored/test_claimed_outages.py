@@ -5,8 +5,8 @@ import weakref
 
 import pytest
 from support import Payload, fail, frees_at_once, nothing
-from support.virtual_fleet import DAY, HOUR, SECOND, SLOT, Flaky, Process, holding, only
 from support.stores import read
+from support.virtual_fleet import DAY, HOUR, SECOND, SLOT, Flaky, Process, holding, only
 
 import tickwell
 from tickwell.claims import Swap

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from support import fail, nothing
-from support.virtual_fleet import DAY, HOUR, MINUTE, SECOND, SLOT, Flaky, Process, only
 from support.stores import insert, on
+from support.virtual_fleet import DAY, HOUR, MINUTE, SECOND, SLOT, Flaky, Process, only
 
 import tickwell
 from tickwell._stored.format1 import migrated
@@ -140,7 +140,9 @@ def test_a_fixed_offset_is_a_zone(memory):
     assert late.slots == [SLOT - 2 * HOUR]
 
 
-@pytest.mark.parametrize(("recorded", "runs"), [(SLOT - DAY, [SLOT]), (SLOT - HOUR, []), (SLOT, [])])
+@pytest.mark.parametrize(
+    ("recorded", "runs"), [(SLOT - DAY, [SLOT]), (SLOT - HOUR, []), (SLOT, [])]
+)
 def test_a_migrated_job_catches_up_only_if_its_slot_is_on_its_schedule(memory, recorded, runs):
     insert(memory, migrated("n", int(recorded.timestamp()) * 10**6, True, None))
     assert memory.last("n") == (recorded, True)
@@ -166,7 +168,10 @@ def test_a_process_repeats_no_slot_that_the_store_has_forgotten(memory):
 
 
 def test_the_future_is_this_processs_part_in_the_job(memory):
-    once, stopping = Process(memory, times=1), Process(memory, lambda: fail(tickwell.StopRepeating()))
+    once, stopping = (
+        Process(memory, times=1),
+        Process(memory, lambda: fail(tickwell.StopRepeating())),
+    )
     failing = Process(memory, lambda: fail(KeyError()), stop_on_error=True)
     for day, process in enumerate([once, stopping, failing]):
         assert process.until(SLOT + day * DAY).slots == [SLOT + day * DAY]

@@ -38,7 +38,9 @@ class Flaky(MemoryClaims):
             raise ConnectionError("the reply is lost")
         made = iter(reply.swapped)
         swapped = [Swapped.BUSY if s.id[1] in self.locked else next(made) for s in swaps]
-        return reply._replace(now=reply.now + self.skew // timedelta(microseconds=1), swapped=swapped)
+        return reply._replace(
+            now=reply.now + self.skew // timedelta(microseconds=1), swapped=swapped
+        )
 
     @contextmanager
     def outage(self):
@@ -53,19 +55,19 @@ class Flaky(MemoryClaims):
         return other
 
 
-class Process:
-    """An executor in virtual time with one claimed job, which notes its runs and its errors."""
+class _Virtual:
+    """A process in virtual time, which notes its runs and its errors."""
 
-    def __init__(self, store, fn=nothing, at=SLOT - DAY / 2, cron="30 2 * * *", **options):
-        self.runs, self.errors = [], []
-        self.executor = VirtualExecutor(start=at, error_handler=self.errors.append)
+    def __init__(self, fn, at, max_pending=None):
+        self.runs, self.calls, self.errors, self._fn = [], [], [], fn
+        self.executor = VirtualExecutor(
+            start=at, error_handler=self.errors.append, max_pending=max_pending
+        )
 
-        def job():
-            self.runs.append(tickwell.current_run())
-            return fn()
-
-        options = {"tz": "UTC", "name": "n", **options}
-        self.job = self.executor.schedule_cron(cron, job, claims=store, **options)
+    def record(self, *args):
+        self.runs.append(tickwell.current_run())
+        self.calls.append(args)
+        return self._fn(*args)
 
     @property
     def now(self):
@@ -81,6 +83,24 @@ class Process:
 
     def until(self, when):
         return self.advance(when - self.now)
+
+
+class Process(_Virtual):
+    """It has one claimed cron job, by default a nightly one named "n"."""
+
+    def __init__(self, store, fn=nothing, at=SLOT - DAY / 2, cron="30 2 * * *", **options):
+        super().__init__(fn, at)
+        options = {"tz": "UTC", "name": "n", **options}
+        self.job = self.executor.schedule_cron(cron, self.record, claims=store, **options)
+
+
+class App(_Virtual):
+    """It serves one task, named "t"."""
+
+    def __init__(self, store, fn=nothing, at=SLOT, concurrency=10, max_pending=None, **options):
+        super().__init__(fn, at, max_pending)
+        self.task = store.task("t", **options)(self.record)
+        self.serving = store.serve(self.executor, concurrency=concurrency)
 
 
 @contextmanager

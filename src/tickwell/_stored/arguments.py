@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any
 from uuid import UUID
 
@@ -13,6 +14,7 @@ Key = str | int | UUID
 
 _MOST_BYTES = 2**20
 _DEEPEST = 100
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 _INSTEAD = {
     "tuple": "a list",
@@ -72,7 +74,7 @@ def _check(value: Any, path: tuple[object, ...], room: int) -> int:
     if len(path) > _DEEPEST:
         raise _refusal(path[:1], f"contains itself, or is over {_DEEPEST} deep", "a flatter value")
     if kind is str:
-        return _spend(room, len(value) + 1)
+        return _check_text(value, path, room)
     if kind is list:
         for index, item in enumerate(value):
             room = _check(item, (*path, index), room)
@@ -80,7 +82,7 @@ def _check(value: Any, path: tuple[object, ...], room: int) -> int:
         for key, item in value.items():
             if type(key) is not str:
                 raise _refusal(path, f"has the key {quote(key)}", "a dict with string keys")
-            room = _check(item, (*path, key), _spend(room, len(key)))
+            room = _check(item, (*path, key), _check_text(key, path, room))
     elif kind is float and not math.isfinite(value):
         raise _refusal(path, f"is {value}", "None or a string")
     elif kind is int and value.bit_length() > 14_000:  # Python refuses to read a longer one.
@@ -88,6 +90,13 @@ def _check(value: Any, path: tuple[object, ...], room: int) -> int:
     elif value is not None and kind not in (bool, int, float):
         raise _refusal(path, f"is {quote(value)}, of type {kind.__name__}", _instead_of(kind))
     return _spend(room, 1)
+
+
+def _check_text(text: str, path: tuple[object, ...], room: int) -> int:
+    room = _spend(room, len(text) + 1)
+    if not text.isascii() and _SURROGATE_PAIR.search(text):
+        raise _refusal(path, "has a surrogate pair", "the character that it stands for")
+    return room
 
 
 def _instead_of(kind: type) -> str:

@@ -60,6 +60,7 @@ class _Asked:
 class ClaimedFuture(TriggeredJob):
     _driver: Driver
     _claimed: ClaimedJob
+    _joins_later = False
     _asked: deque[_Asked]  # Oldest first. Only the first is ever tried.
 
     def set_up(self, client: Client, offer: Offer, terms: Terms) -> None:
@@ -92,7 +93,16 @@ class ClaimedFuture(TriggeredJob):
         for asked in self._asked:
             asked.promise._disown()
         self._make_claimed()
-        self.join_fleet()
+        self._joins_later = True
+
+    def _returned(self, _: object = None) -> None:
+        """In a forked child, this first comes once the fork and all its hooks have returned."""
+        super()._returned()
+        if self._joins_later:
+            self._joins_later = False
+            self.join_fleet()
+            if self.done():
+                self._leave_fleet()
 
     @property
     def skipped(self) -> int:

@@ -77,7 +77,8 @@ class ThreadDriver(Driver):
         return None if needed else self._thread
 
     def _run(self) -> None:
-        now, next_look = SYSTEM_CLOCK.now_ns, 0
+        with self._lock:  # Whoever starts us holds it until the first job is posted.
+            now, next_look = SYSTEM_CLOCK.now_ns, 0
         while True:
             if now() >= next_look:
                 next_look = now() + self._poll_ns

@@ -11,11 +11,10 @@ from tickwell._util.durations import Duration, nonnegative_ns, positive_ns
 _DEFAULT_LEASE = 60
 
 
-def checked_terms(lease: Duration | None, reruns: int, keep: Duration | None = None) -> Terms:
+def checked_terms(lease: Duration | None, reruns: int) -> Terms:
     return Terms(
         _microseconds(positive_ns(_DEFAULT_LEASE if lease is None else lease, "lease")),
         whole_number(reruns, "reruns", least=0),
-        optional_duration(keep, "keep"),
     )
 
 
@@ -32,8 +31,12 @@ def check_task_options(run_on: RunOn, timeout: Duration | None, retry: Retry | N
         check_retry(retry)
 
 
-def optional_duration(duration: Duration | None, what: str) -> int | None:
-    return None if duration is None else _microseconds(nonnegative_ns(duration, what))
+def duration(value: Duration, what: str) -> int:
+    return _microseconds(nonnegative_ns(value, what))
+
+
+def optional_duration(value: Duration | None, what: str) -> int | None:
+    return None if value is None else duration(value, what)
 
 
 def _microseconds(ns: int) -> int:

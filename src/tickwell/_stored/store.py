@@ -20,7 +20,7 @@ from tickwell._stored.client import Client
 from tickwell._stored.cron_future import schedule_claimed
 from tickwell._stored.editor import Rule
 from tickwell._stored.job import to_job
-from tickwell._stored.options import check_task_options, checked_terms, optional_duration
+from tickwell._stored.options import check_task_options, checked_terms, duration, optional_duration
 from tickwell._stored.row import CLAIMED, Edit, Reply, Row, RowId, Scan, State, Swap
 from tickwell._stored.schedule import Schedule
 from tickwell._stored.serving import Registered, Tasks
@@ -124,7 +124,8 @@ class Store(ABC):
         if callable(name):
             raise TypeError('a task needs a name that never changes: write @store.task("name")')
         name = checked_job_name(name, 255)
-        terms = checked_terms(lease, reruns, keep)
+        kept = duration(keep, "keep")
+        terms = checked_terms(lease, reruns)._replace(keep=kept)
         check_task_options(run_on, timeout, retry)
 
         def register(fn: Callable[P, R]) -> StoredTask[P, R]:
@@ -132,7 +133,7 @@ class Store(ABC):
                 raise not_callable(fn, "store.task(name)(fn)")
             check_not_generator(fn)
             self.__tasks.register(Registered(name, fn, run_on, timeout, retry, terms))
-            return StoredTask(name, fn, terms.keep or 0, self.__client)
+            return StoredTask(name, fn, kept, self.__client)
 
         return register
 
