@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tickwell
+from tickwell.claims import SQLiteClaims, Store, StoredTask
 
 
 def send_invoice(order: int) -> None:
@@ -18,8 +19,8 @@ def send_invoice(order: int) -> None:
     print(f"sent invoice {order}", flush=True)
 
 
-def open_store(path: str) -> tuple[tickwell.claims.Store, tickwell.claims.StoredTask[int]]:
-    store = tickwell.claims.SQLiteClaims(path)
+def open_store(path: str) -> tuple[Store, StoredTask[[int], None]]:
+    store = SQLiteClaims(path)
     # The lease is how long a silent worker keeps its job. The default, 60 s, would be a dull wait.
     return store, store.task("invoice", lease=1.5)(send_invoice)
 
