@@ -9,12 +9,13 @@ import threading
 from datetime import UTC, datetime
 
 import pytest
-from support import PATIENCE, fail, nothing, running, until
+from support import PATIENCE, fail, nothing, running, stuck, until
 from support.stores import insert
 from support.virtual_fleet import DAY, HOUR, App, Flaky
 
 import tickwell
 from tickwell._stored.job import Job, Owed, to_row
+from tickwell.aio import AsyncioExecutor
 
 
 @pytest.fixture
@@ -233,3 +234,35 @@ def test_several_processes_run_each_job_once(memory):
             store.serve(app)
         until(lambda: len(ran) >= 600)
     assert sorted(ran) == list(range(600))
+
+
+def test_a_task_that_awaits_something_cancelled_has_failed(memory, failures):
+    async def job():
+        inner = asyncio.get_running_loop().create_future()
+        inner.cancel()
+        await inner
+
+    task = memory.task("t")(job)
+    with running("asyncio", error_handler=failures.append) as executor:
+        memory.serve(executor)
+        task.schedule(0, key="k")
+        until(lambda: failures)
+    assert task.get("k").state == "failed" and executor.stats().failed == 1
+    assert "awaited something" in task.get("k").history[0].error
+
+
+def test_a_job_that_holds_the_loop_does_not_hold_up_tasks_on_workers(memory, threaded):
+    task = memory.task("t")(nothing)
+    memory.serve(threaded)
+    with stuck(threaded):
+        until(is_done(task, task.schedule(0.15)))
+
+
+def test_serving_ends_when_its_asyncio_loop_closes(memory):
+    async def main():
+        return memory.serve(AsyncioExecutor())
+
+    task = memory.task("t", run_on="loop")(nothing)
+    serving = asyncio.run(main())
+    task.schedule(0, key="k")
+    until(lambda: serving.done() and task.get("k").state == "waiting")

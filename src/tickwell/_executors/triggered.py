@@ -44,6 +44,9 @@ class RunRequest(Protocol):
     def turned_away(self) -> None:
         """Its `run_on` has refused or cancelled it, so its function never ran. `ended` follows."""
 
+    def cancelled(self) -> None:
+        """It has been cancelled since it began. `ended` follows."""
+
     def ended(self, error: BaseException | None, timed_out: bool) -> bool:
         """Returns whether that is a run's outcome, to be counted and reported."""
 
@@ -98,6 +101,7 @@ class TriggeredTask(Subtask, TaskFuture[Any]):
         if self._told:
             super()._abort(state)
         else:  # Whether a cancelled coroutine has failed is for the request to say.
+            self.request.cancelled()
             error = cancellation(f"job {quote(self._name)} was cancelled")
             self._finish(None, error, self._began_at or 0, False)
 
@@ -110,12 +114,15 @@ class TriggeredTask(Subtask, TaskFuture[Any]):
             self._tell_returned(None)
 
     def _tell_returned(self, then: Callable[[], None] | None) -> bool:
+        if (request := self._take_request()) is not None:
+            request.returned(then)
+        return request is not None
+
+    def _take_request(self) -> RunRequest | None:
         try:
-            request = self._unreturned.pop()
+            return self._unreturned.pop()
         except IndexError:
-            return False
-        request.returned(then)
-        return True
+            return None
 
     def _disown(self) -> None:
         self._unreturned.clear()
@@ -173,6 +180,14 @@ class TriggeredJob(PeriodicFuture):
         """Whether it may still start tries."""
         return not (self.done() or self._stop_requested())
 
+    def _is_held_up(self, config: JobConfig) -> bool:
+        """Whether a job has been holding the loop, and a try would have to wait for it."""
+        loop, placement = config.loop, config.placement
+        if self._cron is None and placement is not None and placement.from_any_thread:
+            return False  # A one-shot goes straight to its workers.
+        run = loop.runner.current() if isinstance(loop, BaseLoop) else None
+        return run is not None and loop.now() - run.started_ns > _HELD_UP_NS
+
     def _is_idle(self) -> bool:
         return not self._busy and super()._is_idle()
 
@@ -202,7 +217,11 @@ class TriggeredJob(PeriodicFuture):
         """Try another call, beside any others. If this raises, the request hears nothing."""
         task = new_task(TriggeredTask, config, ASAP, TRIGGERED | UNREAD, fn, args)
         task._name, task.request, task._unreturned = name, request, [request]
-        config.loop.accept(task)
+        try:
+            config.loop.accept(task)
+        except BaseException:
+            if task._take_request() is not None:
+                raise
         self._track(task)
         return task
 
@@ -272,10 +291,3 @@ def free_workers(config: JobConfig, unstarted: int, unreturned: int) -> int:
         workers = getattr(target, "_max_workers", None)
         return workers - unreturned if isinstance(workers, int) else NEVER
     return placement.free_workers() - unstarted
-
-
-def is_held_up(config: JobConfig) -> bool:
-    """Whether a job has been holding the loop, where a try would have to wait for it."""
-    loop = config.loop
-    run = loop.runner.current() if isinstance(loop, BaseLoop) else None
-    return run is not None and loop.now() - run.started_ns > _HELD_UP_NS

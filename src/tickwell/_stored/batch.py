@@ -6,7 +6,7 @@ from tickwell._stored.row import Reply, Row, RowId, Scan, Swap, Swapped
 from tickwell._stored.runner import Runner
 
 MOST_ROWS = 500
-_MOST_TAKES = 64  # Small, so that processes share a burst.
+MOST_TAKES = 64  # Small, so that processes share a burst.
 
 
 class Batch:
@@ -43,7 +43,7 @@ class Batch:
     def has_worker(self, runner: Runner) -> bool:
         """Whether `runner` has a free worker that this batch has not yet counted on."""
         if runner.pool not in self._free:
-            self._free[runner.pool] = min(runner.free_workers(), _MOST_TAKES)
+            self._free[runner.pool] = min(runner.free_workers(), MOST_TAKES)
         return self._free[runner.pool] > 0
 
     def use_worker(self, runner: Runner) -> None:

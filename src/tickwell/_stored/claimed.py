@@ -46,6 +46,7 @@ class ClaimedJob:
         self._seen_at: int | None = None  # When the row was last known to be whole.
         self._counted = (FOREVER, 0)  # Up to that time, so many slots were run by others or missed.
         self._started_here: deque[int] = deque(maxlen=2)
+        self._most_skipped = 0  # It is kept, so that the count never falls.
         self._warned = False
 
     @property
@@ -71,7 +72,7 @@ class ClaimedJob:
             self.row, self.job = row, self._read(row)
         if (job := self.job) is not None:
             self._seen_at = now
-            self._note_passed(job)
+            self._note_passed(max(job.passed, now) if job.paused else job.passed)
             self._warn_of_disagreement(job)
 
     def _read(self, row: Row | None) -> Job | None:
@@ -84,15 +85,15 @@ class ClaimedJob:
             )
             return None
 
-    def _note_passed(self, job: Job) -> None:
+    def _note_passed(self, passed: int) -> None:
         # If the store forgets the row, we still repeat no slot that we have seen taken.
-        if job.passed > self.offer.skip_until:
-            self.offer = self.offer._replace(skip_until=job.passed)
+        if passed > self.offer.skip_until:
+            self.offer = self.offer._replace(skip_until=passed)
         until, skipped = self._counted
-        if job.passed > until and not self.runner.is_paused():
-            ours = sum(until < slot <= job.passed for slot in self._started_here)
-            passed = self.offer.schedule.count_slots(until, job.passed)
-            self._counted = (job.passed, skipped + max(passed - ours, 0))
+        if passed > until and not self.runner.is_paused():
+            ours = sum(until < slot <= passed for slot in self._started_here)
+            count = self.offer.schedule.count_slots(until, passed)
+            self._counted = (passed, skipped + max(count - ours, 0))
 
     def _warn_of_disagreement(self, job: Job) -> None:
         ours = self.offer.schedule.text
@@ -160,7 +161,7 @@ class ClaimedJob:
         self.ran_extra_last = held.extra
         if (slot := held.run.slot) is not None and slot not in self._started_here:
             self._started_here.append(slot)
-            self._note_passed(Job(*self.id, passed=slot))
+            self._note_passed(slot)
 
     def note_returned(self, held: HeldTry, now: int) -> None:
         self.backoff.note(held, now)
@@ -171,9 +172,10 @@ class ClaimedJob:
     def skipped(self) -> int:
         """The latest slot that nobody has taken may yet run here, so it does not count."""
         until, skipped = self._counted
-        if self.runner.is_paused() or not self.runner.is_open():
-            return skipped
-        return skipped + max(self.offer.schedule.count_slots(until, self._clock.earliest()) - 1, 0)
+        if self.runner.is_open() and not self.runner.is_paused():
+            skipped += max(self.offer.schedule.count_slots(until, self._clock.earliest()) - 1, 0)
+        self._most_skipped = max(self._most_skipped, skipped)
+        return self._most_skipped
 
     def next_deadline(self) -> int | None:
         """When this process next offers a slot."""

@@ -68,11 +68,15 @@ class Client:
         return [driver for driver in found if driver is not None and not driver.poller.is_idle()]
 
     def _virtual_clock(self) -> Clock | None:
+        """That of `virtual_time()`, or of an executor in virtual time that has our jobs."""
         if (executor := shared.stand_in.get("shared")) is not None:
             clock: Clock = executor.clock
             return clock
-        clocks = [d.loop.clock for d in self._busy_drivers() if isinstance(d, VirtualDriver)]
-        return max(clocks, key=lambda clock: clock.wall_ns(), default=None)
+        drivers, block = self._busy_drivers(), shared.stand_in.get("block")
+        clocks = [driver.loop.clock for driver in drivers if isinstance(driver, VirtualDriver)]
+        if len(clocks) < len(drivers):  # It is served in real time too.
+            clocks = [each for each in clocks if block is not None and each is block.clock]
+        return max(clocks, key=lambda each: each.wall_ns(), default=None)
 
     def reserve_name(self, job: TriggeredJob) -> None:
         key = id(job._config.loop), job.name

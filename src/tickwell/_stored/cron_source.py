@@ -60,6 +60,8 @@ class CronSource:
         job.wake = FOREVER
         if others := [other for other in self._jobs.pop(job.id, ()) if other is not job]:
             self._jobs[job.id] = others
+        if len(self._heap) > 4 * len(self._jobs) + 64:  # Or it would keep jobs that have ended.
+            self._heap = sorted(entry for entry in self._heap if entry[0] == entry[2].wake)
 
     def refresh(self, job: ClaimedJob) -> None:
         self.edited(job.id, None)

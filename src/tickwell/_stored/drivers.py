@@ -57,7 +57,7 @@ class ThreadDriver(Driver):
         super().__init__(poller, min(2 * poll_ns // 1000, FOREVER - 1), Random())
         self._store = store
         self._poll_ns = poll_ns
-        self._lock = threading.Lock()  # It settles the race of a new job with the thread's end.
+        self._lock = threading.RLock()  # It settles the race of a new job with the thread's end.
         self._thread: threading.Thread | None = None
         self._needs_thread = True
         self._runners: WeakSet[Runner] = WeakSet()
@@ -73,8 +73,11 @@ class ThreadDriver(Driver):
     def ending_thread(self) -> threading.Thread | None:
         """Its thread, if that has no job left and is about to end."""
         with self._lock:
-            needed = self.poller.leases or any(runner.is_open() for runner in self._runners)
-        return None if needed else self._thread
+            if not self._needs_thread and (
+                self.poller.leases or any(runner.is_open() for runner in self._runners)
+            ):
+                return None
+            return self._thread
 
     def _run(self) -> None:
         with self._lock:  # Whoever starts us holds it until the first job is posted.

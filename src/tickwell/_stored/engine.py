@@ -44,7 +44,7 @@ class EngineRunner:
         return self._job.paused
 
     def free_workers(self) -> int:
-        return self.pool.free(self._config)
+        return 0 if self._job._is_held_up(self._config) else self.pool.free(self._config)
 
     def start(self, request: Request, late: int) -> None:
         attempt = EngineTry(request, self.pool, self._config.loop, late)
@@ -91,6 +91,9 @@ class EngineTry(RunRequest):
 
     def turned_away(self) -> None:
         self._request.turned_away()
+
+    def cancelled(self) -> None:
+        self._request.cancelled()
 
     def ended(self, error: BaseException | None, timed_out: bool) -> bool:
         return self._request.ended(error, timed_out)

@@ -6,7 +6,6 @@ hands the try to the poller. The poller writes only `lease`, whole, which they r
 
 import traceback
 from collections.abc import Callable
-from concurrent.futures import CancelledError
 from datetime import datetime
 
 from tickwell._stored import rules
@@ -16,7 +15,7 @@ from tickwell._stored.row import RowId
 from tickwell._stored.rules import Ending, Kind, Terms
 from tickwell._stored.runner import Runner
 from tickwell._stored.view import moment
-from tickwell._util.errors import RejectedError, StopRepeating
+from tickwell._util.errors import StopRepeating, is_ctrl_c
 
 _LONGEST_ERROR = 4000
 
@@ -66,6 +65,9 @@ class HeldTry:
     def turned_away(self) -> None:
         self.started, self._turned_away = False, True
 
+    def cancelled(self) -> None:
+        self._told_to_stop = True
+
     def stop_requested(self) -> bool:
         if self.lease.stop or not self.runner.is_open() or not self.holds_lease():
             self._told_to_stop = True  # It stays so, even if the lease is renewed after all.
@@ -82,16 +84,17 @@ class HeldTry:
             return self._end("stopped repeating")
         if self.lease.last and not self.extra:
             return self._end("failed", error)
-        stopped = self._told_to_stop or not self.runner.is_open() or _is_cancellation(error)
-        if stopped and not timed_out:
-            if self.extra or not rules.may_give_back(self.run, self.terms):
-                return self._end("failed", error)
-            return self._end("interrupted", error)
+        if not timed_out and (self._told_to_stop or is_ctrl_c(error) or not self.runner.is_open()):
+            goes_on = not self.extra and rules.may_give_back(self.run, self.terms)
+            return self._end("interrupted" if goes_on else "failed", error)
         try:
             wait = self.runner.retry_wait(error, self.run.failures + 1)
-        except Exception as broken:
+        except BaseException as broken:
+            self._end("failed", error)
+            if is_ctrl_c(broken):
+                raise
             self.runner.report(broken, self.id[1])
-            wait = None
+            return True
         return self._end("failed", error) if wait is None else self._end("try later", error, wait)
 
     def returned(self, then: Callable[[], None] | None = None) -> None:
@@ -113,11 +116,6 @@ class HeldTry:
         goes_on = kind in ("try later", "interrupted")
         self.unreported = error if goes_on else None
         return not goes_on
-
-
-def _is_cancellation(error: BaseException | None) -> bool:
-    cause = error.__cause__ if type(error) is RejectedError else error
-    return type(cause).__name__ == CancelledError.__name__  # That of asyncio is another class.
 
 
 def describe(error: BaseException) -> str:

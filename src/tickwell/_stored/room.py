@@ -3,7 +3,7 @@
 import threading
 from weakref import WeakValueDictionary
 
-from tickwell._executors.triggered import free_workers, is_held_up, workers_of
+from tickwell._executors.triggered import free_workers, workers_of
 from tickwell._jobs.config import JobConfig
 from tickwell._util import process
 
@@ -21,8 +21,6 @@ class Room:
         self._on_loop = 1  # A loop runs one at a time, but quick runs can share a commit.
 
     def free(self, config: JobConfig) -> int:
-        if is_held_up(config):
-            return 0
         if config.placement is None and not config.loop.awaits:
             return max(self._on_loop - len(self._unreturned), 0)
         free = free_workers(config, len(self._unstarted), len(self._unreturned))

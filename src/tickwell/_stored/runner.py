@@ -25,6 +25,9 @@ class Request(Protocol):
     def turned_away(self) -> None:
         """Its function will not be called after all. `ended` follows, with the refusal."""
 
+    def cancelled(self) -> None:
+        """It has been cancelled since it began. `ended` follows."""
+
     def stop_requested(self) -> bool: ...
 
     def ended(self, error: BaseException | None, timed_out: bool = False) -> bool:

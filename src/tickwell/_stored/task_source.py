@@ -11,7 +11,7 @@ from random import Random
 from tickwell._stored import notices, rules
 from tickwell._stored.arguments import decode
 from tickwell._stored.backoff import WORKER_WAIT, Backoff
-from tickwell._stored.batch import MOST_ROWS, Batch
+from tickwell._stored.batch import MOST_ROWS, MOST_TAKES, Batch
 from tickwell._stored.clock import Timekeeper
 from tickwell._stored.held import HeldTry
 from tickwell._stored.job import Job, UnreadableRowError, swap, to_failed_row, to_job
@@ -31,6 +31,7 @@ class _Window:
         self.runner = runner
         self.rows: list[Row] = []  # Earliest first.
         self.offset = 0
+        self.ours = 0  # How many rows of the last scan we were holding ourselves.
         self.outdated = True
         self.backoff = Backoff()
 
@@ -132,15 +133,15 @@ class TaskSource:
 
     def plan_reads(self, batch: Batch) -> None:
         self._lost *= 0.9
-        limit = self._width() + min(len(self._leases), MOST_ROWS)  # Ours may be in the way.
         for name, window in self._windows.items():
             if window.outdated:
+                limit = self._width() + 2 * window.ours
                 scan = Scan(name, self._until(), window.offset, limit)
                 batch.scan(scan, partial(self._on_scanned, window, limit))
 
     def _width(self) -> int:
-        wanted = self._concurrency + 2 * self._deleted + int(2 * self._lost)
-        return min(wanted, 8 * self._concurrency + 2 * self._deleted, MOST_ROWS)
+        takes = min(self._concurrency, MOST_TAKES)
+        return min(takes + min(int(2 * self._lost), 7 * takes) + 2 * self._deleted, MOST_ROWS)
 
     def _until(self) -> int:
         return rules.later(self._clock.earliest(), self._horizon)
@@ -191,7 +192,8 @@ class TaskSource:
     def _on_scanned(self, window: _Window, limit: int, rows: Sequence[Row]) -> None:
         others = [row for row in rows if row.id not in self._leases]
         window.rows = [row for row in others if row.id not in self._avoided]
-        window.outdated = bool(others) and len(rows) == limit and not window.rows
+        window.ours = len(rows) - len(others)
+        window.outdated = len(rows) == limit and not window.rows
         if window.outdated:
             window.offset += len(others)
 
