@@ -4,6 +4,7 @@ import gc
 import os
 import urllib.request
 import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 
 import pytest
@@ -369,3 +370,40 @@ def test_registries_share_the_files_the_thread_and_the_fork_hook(tmp_path):
         print(register.call_count, threading.active_count(), runs)
     """
     assert in_multi_process_mode(source, tmp_path).stdout == "1 2 2.0\n"
+
+
+def test_a_stored_task_has_a_label_that_one_shots_cannot_take(virtual, successes):
+    for i in range(60):
+        virtual.schedule(0, nothing, name=f"tenant {i}")
+    virtual.advance(0)
+    store = tickwell.claims.MemoryClaims()
+    remind = store.task("remind", run_on="loop")(nothing)
+    with tickwell.testing.virtual_time():
+        store.serve(virtual)
+        remind.schedule(0)
+        virtual.advance(2)
+    assert successes() == {"remind"}
+
+
+@pytest.mark.parametrize("where", [None, "blocking", "pool"])
+@pytest.mark.parametrize(
+    "options", [{}, {"timeout": PATIENCE}, {"retry": tickwell.Retry(KeyError, first=0.001)}]
+)
+def test_each_run_counts_once_wherever_it_goes(executor, registry, where, options):
+    tickwell.prometheus.instrument(executor, registry)
+    with ThreadPoolExecutor(1) as pool:
+        run_on = {None: None, "blocking": tickwell.blocking(), "pool": pool}[where]
+        options = {"run_on": run_on, **options}
+        jobs = [
+            executor.schedule(0, nothing, name="good", **options),
+            executor.schedule(0, fail, KeyError(), name="bad", **options),
+            executor.schedule_with_fixed_delay(0.001, nothing, name="beat", times=3, **options),
+        ]
+        assert not wait(jobs, PATIENCE).not_done
+    executor.shutdown()
+    runs = samples_of(registry, "tickwell_runs_total")
+    assert {(run.labels["name"], run.labels["outcome"]): run.value for run in runs} == {
+        ("good", "ok"): 1,
+        ("bad", "error"): 1,
+        ("beat", "ok"): 3,
+    }
