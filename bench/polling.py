@@ -1,4 +1,4 @@
-"""A loop of a user's own, which takes its timers from `poll_scheduled_task`."""
+"""A loop of a user's own, which takes its timers from `poll_scheduled_task`, or runs all."""
 
 import threading
 from collections.abc import Callable
@@ -9,8 +9,9 @@ from tickwell import AbstractScheduledEventExecutor
 
 
 class PollingExecutor(AbstractScheduledEventExecutor):
-    def __init__(self) -> None:
+    def __init__(self, in_bulk: bool) -> None:
         super().__init__()
+        self.in_bulk = in_bulk
         self.tasks: SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]] = SimpleQueue()
         self.loop_thread = threading.Thread(target=self.run_forever, daemon=True)
         self.loop_ident = 0
@@ -33,6 +34,9 @@ class PollingExecutor(AbstractScheduledEventExecutor):
                 pass
             else:
                 fn(*args)
+            if self.in_bulk:
+                self.run_scheduled_tasks()
+                continue
             now = self.clock.now_ns()
             while (task := poll(now)) is not None:
                 task.run()

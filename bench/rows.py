@@ -46,10 +46,11 @@ _lateness = partial(Row, unit="µs", netty=True, most_rounds=3)
 
 MAIN = [
     Row("churn", "timers.churn", "uvloop", 5, netty=True),
-    Row("churn in passes", "timers.churn_in_passes", "uvloop", 3, netty=True),
+    Row("churn in passes", "timers.churn_in_passes", "uvloop", 2.5, netty=True),
     Row("churn from a thread", "timers.churn_from_threads", "uvloop", 18, netty=True),
-    Row("fire", "timers.fire", "uvloop", 4, netty=True, others=("asyncio",)),
-    Row("poll", "timers.fire", "uvloop", 2.5, variant="subclass"),
+    Row("fire", "timers.fire", "uvloop", 2.5, netty=True, others=("asyncio",)),
+    Row("poll", "timers.fire", "uvloop", 1.3, variant="subclass"),
+    Row("poll, all at once", "timers.fire", "uvloop", 1.3, variant="subclass in bulk"),
     Row("reset", "timers.reset", "uvloop", 15, netty=True),
     Row("periodic", "periodic.always_due", "uvloop", 2.5, netty=True, others=("asyncio",)),
     Row("heartbeats", "periodic.heartbeats", "uvloop", 2, variant="slack"),
@@ -58,27 +59,38 @@ MAIN = [
     Row("round trip", "futures.round_trip", "pool", 1.3, netty=True),
     Row("promise", "futures.promise", "uvloop", 1.5, netty=True),
     Row("timeout", "futures.timeout", "uvloop", 4),
-    Row("coroutine", "futures.coroutine", "uvloop", 0.6, variant="uvloop"),
+    Row("coroutine", "futures.coroutine", "uvloop", 0.7, variant="uvloop"),
+    Row(
+        "coroutine, with a timeout",
+        "futures.coroutine_with_timeout",
+        "uvloop",
+        0.8,
+        variant="uvloop",
+    ),
+    Row("await a timer", "futures.await_timer", "uvloop", 0.6, variant="uvloop"),
     _memory("memory", "memory.timers", "uvloop", 2.8, netty=True),
     _memory("memory, periodic", "memory.periodic", "uvloop", 3, netty=True),
     _memory("memory, watched", "memory.watched", "standard future", 6),
     _lateness("lateness", "latency.lateness", NETTY, 1.25, others=("uvloop",)),
     _lateness("lateness, spinning", "latency.lateness", NETTY, 20, variant="spin"),
-    Row("start-up", "startup", "asyncio", unit="ms"),
+    Row("start-up", "startup", "pool", 0.7, unit="ms"),
 ]
 
+_option = partial(Row, forms=("compiled",))
 _more = partial(Row, forms=("compiled",), most_rounds=3)
 
 # Where the peer is "compiled", it is tickwell itself without the feature.
 MORE = [
-    _more(
-        "churn in a scope", "timers.churn", "compiled", 1 / 1.3, variant="scope", most_rounds=None
-    ),
+    _option("with a timeout", "options.fire", "compiled", 0.6, variant="timeout"),
+    _option("with a retry", "options.fire", "compiled", 0.6, variant="retry"),
+    _option("periodic, with a timeout", "periodic.always_due", "compiled", 0.6, variant="timeout"),
+    _option("with metrics", "options.fire", "compiled", 0.5, variant="prometheus"),
+    _option("in a scope", "timers.churn", "compiled", 0.8, variant="scope"),
+    _option("on blocking()", "options.on_a_pool", "uvloop", 6),
+    _more("a group of two", "timers.churn_on_members", "compiled", variant="group"),
     _more("churn from 1 thread", "timers.churn_from_threads 1", "uvloop"),
     _more("churn from 2 threads", "timers.churn_from_threads 2", "uvloop"),
     _more("churn on uvloop", "timers.churn", "uvloop", variant="uvloop"),
-    _more("fire, observed", "timers.fire", "compiled", variant="prometheus", most_rounds=1),
-    _more("periodic with timeout", "periodic.always_due", "compiled", variant="timeout"),
     _more("submit to workers", "futures.submit", "pool of 4", variant="workers", most_rounds=1),
     _more("cron, 100,000 in one minute", "cron.same_minute", limit=30, unit="µs", most_rounds=1),
     _more("longest pause", "latency.pause", unit="ms"),

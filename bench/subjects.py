@@ -20,6 +20,7 @@ def callback(future: object) -> None:
 class Subject:
     # Attributes rather than methods, so that a workload times no wrapper of ours.
     executor: Any
+    variant = ""
     post: Callable[..., Any]  # from any thread: run a function on the loop
     soon: Callable[..., Any]  # on the loop: run a function in the next pass
     later: Callable[..., Any]  # on the loop: arm a timer, and return something to cancel
@@ -157,14 +158,19 @@ def make(name: str) -> Subject:
     """`name` is a peer, or a form of tickwell with an optional variant, as in compiled+spin."""
     if name in PEERS:
         return PEERS[name]()
+    form, _, variant = name.partition("+")
+    subject = make_tickwell(form, variant)
+    subject.variant = variant
+    return subject
 
+
+def make_tickwell(form: str, variant: str) -> Subject:
     import tickwell
 
-    form, _, variant = name.partition("+")
     assert (form == "compiled") == tickwell.COMPILED, f"the {form} form did not load"
     threaded = partial(tickwell.ScheduledExecutor, slow_job=60)
     match variant:
-        case "":
+        case "" | "retry":
             return Tickwell(threaded())
         case "spin":
             return Tickwell(threaded(spin=0.0002))
@@ -178,10 +184,12 @@ def make(name: str) -> Subject:
             return Tickwell(tickwell.Scope("bench", parent=threaded()))
         case "asyncio" | "uvloop":
             return Hosted(Loop(variant))
-        case "subclass":
+        case "subclass" | "subclass in bulk":
             from polling import PollingExecutor
 
-            return Tickwell(PollingExecutor())
+            return Tickwell(PollingExecutor(in_bulk=variant != "subclass"))
+        case "group":
+            return Tickwell(tickwell.ScheduledExecutorGroup(2, slow_job=60))
         case "prometheus":
             from tickwell.prometheus import instrument
 

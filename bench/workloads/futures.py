@@ -108,3 +108,46 @@ def coroutine(subject: Hosted | Loop) -> float:
 
     work = await_tasks() if isinstance(subject, Loop) else await_timers()
     return timed(partial(subject.run, work), SLOW_OPERATIONS, subject.settle)
+
+
+def coroutine_with_timeout(subject: Hosted | Loop) -> float:
+    async def async_job() -> None:
+        await asyncio.sleep(0)
+
+    async def sleep_then_run() -> None:
+        await asyncio.sleep(0)
+        async with asyncio.timeout(30):
+            await async_job()
+
+    async def await_tasks() -> None:
+        create_task = asyncio.get_running_loop().create_task
+        for _ in range(SLOW_OPERATIONS):
+            await create_task(sleep_then_run())
+
+    async def await_timers() -> None:
+        schedule = subject.later
+        for _ in range(SLOW_OPERATIONS):
+            await schedule(0, async_job, timeout=30)
+
+    work = await_tasks() if isinstance(subject, Loop) else await_timers()
+    return timed(partial(subject.run, work), SLOW_OPERATIONS, subject.settle)
+
+
+def await_timer(subject: Hosted | Loop) -> float:
+    later, new_future = subject.later, subject.new_promise
+
+    def run(future: asyncio.Future[None]) -> None:
+        future.set_result(job())
+
+    async def await_futures() -> None:
+        for _ in range(SLOW_OPERATIONS):
+            future = new_future()
+            later(0, run, future)
+            await future
+
+    async def await_timers() -> None:
+        for _ in range(SLOW_OPERATIONS):
+            await later(0, job)
+
+    work = await_futures() if isinstance(subject, Loop) else await_timers()
+    return timed(partial(subject.run, work), SLOW_OPERATIONS, subject.settle)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from subjects import Subject, job
+from subjects import Subject, Tickwell, job
 
 from workloads.common import (
     OPERATIONS,
@@ -92,3 +92,20 @@ def reset(subject: Subject) -> float:
 
     step = move if hasattr(timeouts[0], "reschedule") else rearm
     return timed(partial(in_passes, subject, step, picks), OPERATIONS, subject.settle)
+
+
+def churn_on_members(subject: Subject) -> float:
+    """Each member of a group churns its share, so perfect scaling halves the cost with two."""
+    executors = list(subject.executor) if subject.variant == "group" else [subject.executor]
+    shares = []
+    for member in map(Tickwell, executors):
+        step = partial(replace_oldest, member.later, deque(arm_timeouts(member, TIMEOUTS)))
+        shares.append(
+            partial(in_passes, member, step, long_delays(4 * OPERATIONS // len(executors)))
+        )
+
+    def work() -> None:
+        with ThreadPoolExecutor(len(shares)) as callers:
+            list(callers.map(lambda share: share(), shares))
+
+    return timed(work, 4 * OPERATIONS)
