@@ -168,9 +168,14 @@ class FutureState(Atomic):
         more = first._side
         if more is None and native.load(first) <= CALLBACK:
             interrupt = self._call("done-callback", first.take())
+        elif more is None:
+            wake = first.peek(WAITER)
+            if wake is not None:
+                wake(self)
+            return
         else:
             # Listeners are queued first, so that one who wakes and then submits comes after them.
-            if more is not None and more.listeners:
+            if more.listeners:
                 self._event_loop().post(self._call_listeners)
             self._wake(WAITER)
             interrupt = None

@@ -22,8 +22,6 @@ from typing import Any
 from tickwell._util.states import CALLBACK, NEVER, WAITER
 from tickwell._util.threads import Wakeup
 
-CANNOT_CROSS = "the job raised StopIteration, which cannot cross an await"
-
 
 class View:
     """One future's `_condition`, `_state` and `_waiters`."""
@@ -162,7 +160,7 @@ def safe_for_asyncio(callback: Callable[[Any], object]) -> Callable[[Any], objec
 
     def relay(future: Any) -> None:
         if isinstance(future._error(), StopIteration):
-            error = RuntimeError(CANNOT_CROSS)
+            error = RuntimeError("the job raised StopIteration, which cannot cross an await")
             error.__cause__ = future._error()
             future = concurrent.futures.Future()
             future.set_exception(error)

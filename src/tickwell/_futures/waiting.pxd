@@ -6,27 +6,20 @@ from tickwell._futures.state cimport FutureState
 from tickwell._util cimport native
 
 cdef int64_t FAILED, RUNNING, WAITER
-cdef object _modules, _GONE
+cdef object _GONE
+cdef list _running_loop
 
 @cython.locals(waiter=Callback)
 cpdef bint block(FutureState future, int64_t timeout_ns) except -1
 
 @cython.final
-cdef class Awaiter:
-    cdef FutureState _future
-    cdef Callback _waiter
-    cdef object _woken
-
-    @cython.locals(state=int64_t)
-    cdef _step(self)
-    cpdef close(self)
-
-@cython.locals(awaiter=Awaiter)
-cpdef Awaiter suspend(FutureState future)
-
-@cython.final
 cdef class _TaskWaker:
-    cdef object _woken
+    cdef object _loop, _woken
 
-cdef _asyncio()
+    cpdef blocking_future(self)
+
+cdef Callback _watch(FutureState future, _TaskWaker waker)
+cdef int _unwatch(FutureState future, Callback waiter) except -1
+@cython.locals(state=int64_t)
+cdef _outcome(FutureState future)
 cdef bint _is_done(FutureState future) noexcept

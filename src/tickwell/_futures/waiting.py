@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import sys
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from collections.abc import Callable, Generator
+from typing import Any
 
 from tickwell._futures.callbacks import Callback
 from tickwell._futures.state import FutureState
-from tickwell._futures.stdlib import CANNOT_CROSS
 from tickwell._util import native
 from tickwell._util.errors import DeadlockError
 from tickwell._util.states import FAILED, RUNNING, WAITER
 from tickwell._util.threads import Wakeup
 
-_modules = sys.modules
+_running_loop: list[Callable[[], Any]] = []  # asyncio's way to find it, from the first `await`.
 _GONE: Any = None
 
 
@@ -43,91 +42,76 @@ def deadlock(future: FutureState) -> DeadlockError:
     )
 
 
-def suspend(future: FutureState) -> Awaiter:
-    """What `await future` drives."""
-    awaiter: Awaiter = Awaiter.__new__(Awaiter)
-    awaiter._future = future
-    awaiter._waiter = awaiter._woken = None
-    return awaiter
-
-
-class Awaiter:
-    """It suspends a task on an asyncio future, which any thread may then have completed."""
-
-    __slots__ = ("_future", "_waiter", "_woken")
-
-    if TYPE_CHECKING:
-        _future: FutureState
-        _waiter: Callback | None
-        _woken: Any
-
-    def __iter__(self) -> Awaiter:
-        return self
-
-    def __next__(self) -> object:
-        return self._step()
-
-    def send(self, value: object) -> object:
-        return self._step()
-
-    def _step(self) -> object:
-        if self._woken is None and not _is_done(self._future):
-            self._woken = _asyncio().get_running_loop().create_future()
-            self._waiter = self._future._add(WAITER, _TaskWaker(self._woken))
-        state = native.load(self._future)
-        if state >= RUNNING:
-            self._woken._asyncio_future_blocking = True  # This is how a task knows to wait for it.
-            return self._woken
-        self.close()
-        if state > FAILED:
-            raise _asyncio().CancelledError
-        outcome, self._future = native.outcome(self._future), _GONE  # A traceback may hold us.
-        if state != FAILED:
-            raise StopIteration(outcome)
-        try:
-            if isinstance(outcome, StopIteration):
-                raise RuntimeError(CANNOT_CROSS) from outcome
-            raise outcome
-        finally:
-            outcome = None
-
-    def throw(self, error: Any, value: Any = None, traceback: object = None) -> NoReturn:
-        self.close()
-        error = error if value is None else value
-        if isinstance(error, _asyncio().CancelledError):
-            cast(Any, self._future).cancel()
-        try:
-            raise error
-        finally:
-            error = value = None
-
-    def close(self) -> None:
-        if self._waiter is not None:
-            self._future._remove(self._waiter)
-            self._waiter = None
+def suspend(future: Any) -> Generator[Any, None, Any]:
+    """What `await future` drives. It waits on an asyncio future, which any thread may complete."""
+    try:
+        if not _is_done(future):
+            waker = _TaskWaker()
+            waiter = _watch(future, waker)
+            try:
+                if not _is_done(future):
+                    yield waker.blocking_future()
+            except BaseException as error:
+                if isinstance(error, _asyncio().CancelledError):
+                    future.cancel()
+                raise
+            finally:
+                _unwatch(future, waiter)
+        return _outcome(future)
+    finally:
+        future = None  # The traceback holds this frame.
 
 
 class _TaskWaker:
-    __slots__ = ("_woken",)
+    __slots__ = ("_loop", "_woken")
 
-    def __init__(self, woken: Any) -> None:
-        self._woken = woken
+    def __init__(self) -> None:
+        if not _running_loop:
+            _running_loop.append(_asyncio()._get_running_loop)
+        self._loop = _running_loop[0]() or _asyncio().get_running_loop()
+        self._woken = self._loop.create_future()
+
+    def blocking_future(self) -> object:
+        self._woken._asyncio_future_blocking = True  # This is how a task knows to wait for it.
+        return self._woken
 
     def __call__(self, _: object = None) -> None:
-        woken = self._woken
-        if woken.done():
+        if self._woken.done():
             return
-        if _asyncio()._get_running_loop() is woken._loop:
-            woken.set_result(None)
+        if _running_loop[0]() is self._loop:
+            self._woken.set_result(None)
             return
         try:
-            woken._loop.call_soon_threadsafe(self)
+            self._loop.call_soon_threadsafe(self)
         except RuntimeError:
             pass  # Its loop has closed.
 
 
 def _asyncio() -> Any:
-    return _modules.get("asyncio") or __import__("asyncio")
+    import asyncio  # Whoever awaits has paid for it already.
+
+    return asyncio
+
+
+# A generator's variables cannot have C types, so these reach the future's C methods for it.
+
+
+def _watch(future: FutureState, waker: _TaskWaker) -> Callback:
+    return future._add(WAITER, waker)
+
+
+def _unwatch(future: FutureState, waiter: Callback) -> None:
+    future._remove(waiter)
+
+
+def _outcome(future: FutureState) -> Any:
+    state = native.load(future)
+    if state < FAILED:
+        return native.outcome(future)
+    try:
+        raise _asyncio().CancelledError if state > FAILED else native.outcome(future)
+    finally:
+        future = _GONE  # The traceback holds this frame.
 
 
 def _is_done(future: FutureState) -> bool:

@@ -68,18 +68,24 @@ class CoroutineRun(TryInFlight):
         _stopping: bool
 
     def __next__(self) -> object:
-        return self._step(None)
+        waits_for = self._step(None)
+        if waits_for is self:
+            raise StopIteration
+        return waits_for
 
     def send(self, value: object) -> object:
-        return self._step(None)
+        return next(self)
 
     def throw(self, error: Any, value: Any = None, traceback: object = None) -> object:
         if not self._suspended and asyncio.isfuture(self._awaitable):
             self._awaitable.cancel()  # Nothing has awaited it yet, to pass the cancellation on.
         try:
-            return self._step(error if value is None else value)
+            waits_for = self._step(error if value is None else value)
         finally:
             error = value = None  # A traceback holds this frame.
+        if waits_for is self:
+            raise StopIteration
+        return waits_for
 
     def close(self) -> None:
         self._coroutine.close()
@@ -95,25 +101,21 @@ class CoroutineRun(TryInFlight):
         return getattr(self._coroutine, name)
 
     def _step(self, thrown: BaseException | None) -> object:
+        """Returns what the job now waits for, or ourselves if it has returned."""
         try:
-            if thrown is None:
-                waits_for = self._coroutine.send(None)
-            else:
-                waits_for = self._coroutine.throw(thrown)
-        except StopIteration as stop:
-            result = stop.value
+            returned, value = native.resume(self._coroutine, thrown)
         except BaseException:
             thrown = None
             self._end_with_task()
             raise
-        else:
-            if not self._suspended:
-                self._suspended = True
-                self.arm()
-            return waits_for
-        self._forget_task()
-        native.new_context().run(_end, self, result)  # Callbacks do not get the job's context.
-        raise StopIteration(result)
+        if returned:
+            self._forget_task()
+            native.new_context().run(_end, self, value)  # Callbacks do not get the job's context.
+            return self
+        if not self._suspended:
+            self._suspended = True
+            self.arm()
+        return value
 
     def _end_with_task(self) -> None:
         """The task must get the error too, and have it retrieved."""

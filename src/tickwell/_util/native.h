@@ -216,4 +216,26 @@ static inline PyObject *tw_call(PyObject *context, PyObject *fn, PyObject *args,
     return PyList_SetItem(raised, 0, error) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+static inline PyObject *tw_resume(PyObject *coroutine, PyObject *thrown) {
+    PyObject *value = NULL;
+    int returned;
+    if (thrown == Py_None) {
+        returned = PyIter_Send(coroutine, Py_None, &value) == PYGEN_RETURN;
+    } else {
+        value = PyObject_CallMethod(coroutine, "throw", "(O)", thrown);
+        if ((returned = !value && PyErr_ExceptionMatches(PyExc_StopIteration))) {
+            PyObject *kind, *stop, *traceback;
+            PyErr_Fetch(&kind, &stop, &traceback);
+            PyErr_NormalizeException(&kind, &stop, &traceback);
+            value = PyObject_GetAttrString(stop, "value");
+            Py_XDECREF(kind);
+            Py_XDECREF(stop);
+            Py_XDECREF(traceback);
+        }
+    }
+    PyObject *pair = value ? PyTuple_Pack(2, returned ? Py_True : Py_False, value) : NULL;
+    Py_XDECREF(value);
+    return pair;
+}
+
 #endif

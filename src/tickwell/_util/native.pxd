@@ -19,6 +19,7 @@ cdef extern from "native.h":
     object capture_context "tw_capture_context" ()
     object qualname "tw_qualname" (object fn)
     object call "tw_call" (object context, object fn, tuple args, list raised)
+    tuple resume "tw_resume" (object coroutine, object thrown)
     Py_ssize_t asyncgen_hook "tw_asyncgen_hook" ()
     list new_list "tw_new_list" ()
     int append "tw_append" (list things, object thing) except -1

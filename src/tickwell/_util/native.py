@@ -49,6 +49,16 @@ def _call(context: contextvars.Context, fn: Any, args: Any, out: list[Any]) -> I
     yield out.pop()
 
 
+def resume(coroutine: Any, thrown: BaseException | None) -> tuple[bool, Any]:
+    """Run it on, or throw into it. Returns whether it has returned, and what it gave."""
+    try:
+        return False, coroutine.send(None) if thrown is None else coroutine.throw(thrown)
+    except StopIteration as stop:
+        return True, stop.value
+    finally:
+        thrown = None  # A traceback holds this frame.
+
+
 def wrap_method(method: Any, explain: Callable[[Any, int, Any], None], home: type) -> Any:
     """A plain function that calls `method`, and lets `explain` replace a TypeError.
 
