@@ -7,7 +7,7 @@ from datetime import datetime
 from tickwell._cli.text import WIDTH, clip, command, exact, printable, relative, span, table_row
 from tickwell._stored.view import StoredJob, StoredTry
 
-_WIDTHS = [36, 7, 19, 12]  # The first is a UUID's.
+_WIDTHS = [38, 7, 19, 10]  # The first has room for a UUID.
 
 
 def listing(jobs: Iterable[StoredJob], now: datetime) -> Iterator[str]:
@@ -18,14 +18,14 @@ def listing(jobs: Iterable[StoredJob], now: datetime) -> Iterator[str]:
             yield from table_row([["NAME AND KEY"], ["STATE"], ["DUE OR ENDED (UTC)"]], _WIDTHS)
         if job.name != name:
             yield printable(name := job.name)
-        key = "(no key)" if job.key is None else printable(job.key)
+        key = "  (no key)" if job.key is None else f"  {printable(job.key)}"
         if len(key) > _WIDTHS[0]:  # A key is never cut short, since the next command needs it.
-            yield f"  {key}"
+            yield key
             key = ""
         last = job.history[-1] if job.history else None
         when = job.due or (last.finished if last and job.state != "running" else None)
         times = [[exact(when)], [relative(when, now)]] if when else [["-"]]
-        yield "  " + "".join(table_row([[key], [job.state], *times], _WIDTHS))
+        yield from table_row([[key], [job.state], *times], _WIDTHS)
         if job.holder is not None:
             yield f"    on {clip(job.holder, WIDTH - 7)}"
         elif last and last.error:

@@ -30,9 +30,9 @@ def _shell_word(word: str) -> str:
 
 
 def span(seconds: float) -> str:
-    """Such as "3 h". A unit is used from two of it upwards."""
-    unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), ("s", 1))
-    return f"{round(seconds / size):,} {unit}"
+    """Such as "3 h". A unit is used from one and a half of it."""
+    unit, size = next((each for each in _UNITS if seconds >= 1.5 * each[1]), ("s", 1))
+    return f"{round(seconds / size)} {unit}"
 
 
 def relative(when: datetime, now: datetime) -> str:
