@@ -14,7 +14,7 @@ from random import Random
 
 from tickwell._stored import notices, rules
 from tickwell._stored.backoff import WORKER_WAIT
-from tickwell._stored.batch import MOST_ROWS, Batch
+from tickwell._stored.batch import MOST_ROWS, MOST_TAKES, Batch
 from tickwell._stored.claimed import ClaimedJob
 from tickwell._stored.clock import Timekeeper
 from tickwell._stored.held import HeldTry
@@ -31,14 +31,13 @@ _BUSY_WAIT = 100_000
 
 
 class CronSource:
-    """`horizon` is how far ahead a look sees. `random` spreads a fleet over the jobs of a burst."""
+    """`random` spreads a fleet over the jobs of a burst."""
 
     def __init__(
-        self, leases: Leases, clock: Timekeeper, horizon: int, random: Random | None
+        self, leases: Leases, clock: Timekeeper, random: Random | None
     ) -> None:
         self._leases = leases
         self._clock = clock
-        self._horizon = horizon
         self._random = random
         self._jobs: dict[RowId, list[ClaimedJob]] = {}  # Two executors may each have one.
         self._heap: list[tuple[int, int, ClaimedJob]] = []
@@ -113,8 +112,9 @@ class CronSource:
                 wanted += [job.id for job in itertools.islice(queue, 2 * self._outdated)]
         self._outdated = 0
         if self._looking:
-            limit = len(self._jobs) + _OF_OTHER_SERVICES
-            batch.scan(Scan(CLAIMED, batch.now + self._horizon, 0, limit), self._on_scanned)
+            # We know our own slots. This finds the rest: runs that are asked for or given back.
+            limit = MOST_TAKES if self._due else len(self._jobs) + _OF_OTHER_SERVICES
+            batch.scan(Scan(CLAIMED, batch.now, 0, limit), self._on_scanned)
             self._turn = self._turn or deque(self._jobs)
             wanted += [self._turn.popleft() for _ in range(min(_CHECKED_IN_TURN, len(self._turn)))]
         for row_id in dict.fromkeys(wanted[:MOST_ROWS]):

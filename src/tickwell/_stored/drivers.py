@@ -26,8 +26,7 @@ class Driver:
 
     def __init__(self, poller: Poller, horizon: int, random: Random | None) -> None:
         self.poller = poller
-        ahead = 0 if horizon == FOREVER else horizon  # A process knows its own slots.
-        self.cron_source = CronSource(poller.leases, poller.clock, ahead, random)
+        self.cron_source = CronSource(poller.leases, poller.clock, random)
         self._horizon = horizon
         self._random = random
 
@@ -54,7 +53,7 @@ class ThreadDriver(Driver):
     def __init__(self, store: Backend, poll_ns: int) -> None:
         self._wakeup = Wakeup()
         poller = Poller(store, StoreClock(SYSTEM_CLOCK), self._wakeup.set, _CLOSE_PATIENCE)
-        super().__init__(poller, min(2 * poll_ns // 1000, FOREVER - 1), Random())
+        super().__init__(poller, 2 * poll_ns // 1000, Random())
         self._store = store
         self._poll_ns = poll_ns
         self._lock = threading.RLock()  # It settles the race of a new job with the thread's end.

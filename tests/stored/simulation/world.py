@@ -93,7 +93,7 @@ class Process:
         self._stepping = False
         clock = StoreClock(self.host)
         self.poller = poller = Poller(self, clock, self._wake, 5 * SECOND)
-        self._cron = CronSource(poller.leases, clock, 2 * POLL, world.random)
+        self._cron = CronSource(poller.leases, clock, world.random)
         self._tasks = TaskSource(poller.leases, clock, FOREVER, world.random, CONCURRENCY)
         self._jobs = [
             ClaimedJob(name, offer, Terms(LEASE, RERUNS), self, clock, bool, lambda: None)
