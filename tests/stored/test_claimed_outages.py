@@ -93,6 +93,27 @@ def test_after_an_outage_a_holder_has_a_third_of_a_lease_to_come_back(memory):
         assert not other.advance(19).runs and other.advance(1).slots == [SLOT]
 
 
+@pytest.mark.parametrize("refuses", [True, False])
+def test_a_store_that_can_only_be_read_is_in_an_outage_too(memory, refuses):
+    def wait_for_the_lock(swaps):
+        if swaps and other.now < back:
+            other.executor.stall(back - other.now)
+
+    with holding(memory):
+        other, back = Process(memory, at=SLOT).advance(), SLOT + 63 * SECOND
+        memory.before = wait_for_the_lock
+        if refuses:
+            memory.before = lambda _: setattr(memory, "read_only", other.now < back)
+        assert not other.until(back + 19 * SECOND).runs and other.advance(30).slots == [SLOT]
+
+
+def test_a_store_that_is_always_slow_still_has_its_lapsed_jobs_taken(memory):
+    with holding(memory):
+        other = Process(memory, at=SLOT)
+        memory.before = lambda _: other.executor.stall(3)
+        assert other.advance(120).slots == [SLOT]
+
+
 def test_a_shutdown_does_not_wait_for_a_store_that_is_down(memory):
     process = Process(memory, lambda: setattr(memory, "down", True)).until(SLOT)
     process.executor.shutdown()

@@ -18,7 +18,7 @@ class Flaky(MemoryClaims):
     def __init__(self, poll=1):
         super().__init__()
         self._poll_ns = int(poll * 10**9)
-        self.down = False
+        self.down = self.read_only = False
         self.replies_to_lose = 0  # So many writes are made, and then raise.
         self.locked = set()  # The keys of rows that somebody's transaction has.
         self.skew = timedelta()
@@ -28,7 +28,7 @@ class Flaky(MemoryClaims):
     def exchange(self, swaps, ids, scans):
         self.calls += 1
         self.before(swaps)
-        if self.down:
+        if self.down or (self.read_only and swaps):
             raise ConnectionError("the store is down")
         reply = super().exchange([s for s in swaps if s.id[1] not in self.locked], ids, scans)
         self.commits += bool(swaps)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
+from tickwell._stored.job import Job
 from tickwell._stored.row import Reply, Row, RowId, Scan, Swap, Swapped
+from tickwell._stored.rules import Terms, lapses_at
 from tickwell._stored.runner import Runner
 
 MOST_ROWS = 500
@@ -15,9 +17,11 @@ class Batch:
     Answers are delivered in the order in which the store worked: swaps, reads, then scans.
     """
 
-    def __init__(self, now: int, recovered: int) -> None:
+    def __init__(self, now: int, recovered: int, writable: bool) -> None:
         self.now = now
         self.recovered = recovered
+        self.trial = False  # Whether it is to show that the store takes writes.
+        self._writable = writable
         self.swaps: dict[RowId, Swap] = {}
         self.reads: dict[RowId, list[Callable[[Row | None], None]]] = {}
         self.scans: list[Scan] = []
@@ -39,6 +43,12 @@ class Batch:
     def scan(self, scan: Scan, then: Callable[[Sequence[Row]], None]) -> None:
         self.scans.append(scan)
         self._on_scanned.append(then)
+
+    def needs_trial(self, job: Job, terms: Terms) -> bool:
+        """Whether `job` must first be rewritten as it is, before its lapsed lease is ended."""
+        lapsed = job.lease is not None and self.now >= lapses_at(job.lease, terms, self.recovered)
+        self.trial |= lapsed and not self._writable
+        return lapsed and not self._writable
 
     def has_worker(self, runner: Runner) -> bool:
         """Whether `runner` has a free worker that this batch has not yet counted on."""

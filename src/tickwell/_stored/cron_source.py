@@ -33,9 +33,7 @@ _BUSY_WAIT = 100_000
 class CronSource:
     """`random` spreads a fleet over the jobs of a burst."""
 
-    def __init__(
-        self, leases: Leases, clock: Timekeeper, random: Random | None
-    ) -> None:
+    def __init__(self, leases: Leases, clock: Timekeeper, random: Random | None) -> None:
         self._leases = leases
         self._clock = clock
         self._random = random
@@ -141,6 +139,9 @@ class CronSource:
         job.wake = FOREVER
         if row is None or stored is None or job.id in self._unread:
             self._unread[job.id] = None
+            return
+        if batch.needs_trial(stored, terms):
+            self._write(batch, job, Settled(stored))
             return
         extra = asked if (asked := job.extra) is not None and asked.at <= now else None
         settled, run = Settled(stored), None

@@ -61,6 +61,12 @@ class _Holding:
     def renew_at(self) -> int:
         return self.held.lease.expires - self.held.terms.lease * 2 // 3
 
+    def longest_wait(self, now: int) -> int:
+        """We must be back before the lease lapses, or within the third of one that others wait."""
+        left = self.held.lease.expires - now
+        wait = self.held.terms.lease // 6
+        return max(min(wait, left // 2) if left > 0 else wait, min(wait, _BUSY_WAIT), 1000)
+
     def stop_holding_close(self) -> None:
         let_close, self.let_close = self.let_close, None
         then, self.held.then = self.held.then, None
@@ -90,8 +96,9 @@ class Leases:
         """Runs that may be what kills their process go one at a time, to spare the others."""
         return run.reruns >= 2 and any(h.held.run.reruns >= 2 for h in self._holdings.values())
 
-    def shortest(self) -> int:
-        return min((h.held.terms.lease for h in self._holdings.values()), default=FOREVER)
+    def longest_wait(self, now: int) -> int:
+        """How long a store that is down may be left alone."""
+        return min((each.longest_wait(now) for each in self._holdings.values()), default=FOREVER)
 
     def take(
         self,

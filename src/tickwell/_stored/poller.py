@@ -11,11 +11,9 @@ from typing import Protocol
 from tickwell._stored.batch import Batch
 from tickwell._stored.clock import Timekeeper
 from tickwell._stored.leases import Leases
+from tickwell._stored.outages import Outages
 from tickwell._stored.row import FOREVER, Reply, RowId, Scan, Swap
 from tickwell._stored.runner import Runner
-
-_SHORTEST_BACKOFF, _LONGEST_BACKOFF = 250_000, 30_000_000
-_AS_AN_OUTAGE = 2_000_000  # A reply that takes this long may have kept others from renewing.
 
 
 class Backend(Protocol):
@@ -62,10 +60,7 @@ class Poller:
         self._wake = wake
         self._posted: deque[Callable[[], object]] = deque()
         self._sources: list[Source] = []
-        self._answering = False  # Until it is, we know neither its clock nor what we have missed.
-        self._failing_since: int | None = None  # These two are on the monotonic clock.
-        self._retry_at = 0
-        self._recovered = 0
+        self._outages = Outages()
 
     def post(self, action: Callable[[], object]) -> None:
         """From any thread: have `action` called at the start of the next step."""
@@ -86,7 +81,7 @@ class Poller:
             source.edited(row_id, due)
 
     def retry_now(self) -> None:
-        self._retry_at = 0
+        self._outages.retry_at = 0
 
     def is_idle(self) -> bool:
         return not (self._sources or self.leases or self._posted)
@@ -98,21 +93,25 @@ class Poller:
         self._sources = [source for source in self._sources if not source.is_finished()]
         if self.leases.collect(self.clock.earliest()):
             self.retry_now()  # A close may be waiting for that write.
-        if self.clock.instant().monotonic >= self._retry_at:
+        if self._monotonic() >= self._outages.retry_at:
             batch = self._plan()
             if not batch.is_empty():
                 self._send(batch)
-        if (backoff := self._retry_at - self.clock.instant().monotonic) > 0:
+        if (backoff := self._outages.retry_at - self._monotonic()) > 0:
             return backoff
         now = self.clock.earliest()
         soonest = min([self.leases.next_time(), *(s.next_time(now) for s in self._sources)])
         return FOREVER if soonest == FOREVER else max(soonest - now, 0)
 
+    def _monotonic(self) -> int:
+        return self.clock.instant().monotonic
+
     def _plan(self) -> Batch:
-        batch = Batch(self.clock.earliest(), self._recovered)
+        writable = self._monotonic() < self._outages.writable_until
+        batch = Batch(self.clock.earliest(), self._outages.recovered, writable)
         self.leases.plan(batch)
         for source in self._sources:
-            if self._answering:
+            if self._outages.answering:
                 source.plan_swaps(batch)
             else:
                 source.look()
@@ -126,15 +125,15 @@ class Poller:
             _check(reply, batch)
         except Exception as error:
             batch.fail()
-            self._back_off()
+            longest_wait = self.leases.longest_wait(self.clock.latest())
+            self._outages.note_failure(self._monotonic(), batch.trial, longest_wait)
             self._report(error)
             self.leases.stop_waiting(self.clock.earliest())
             return
         self.clock.note(asked, reply.now)
-        slow = self.clock.instant().monotonic - asked.monotonic > _AS_AN_OUTAGE
-        if slow or self._failing_since is not None:
-            self._recovered = self.clock.earliest()
-        self._answering, self._failing_since = True, None
+        self._outages.note_answer(
+            asked.monotonic, self._monotonic(), batch.trial, self.clock.earliest()
+        )
         batch.deliver(reply)
         if not self._checked:
             self._checked = True
@@ -142,15 +141,6 @@ class Poller:
                 self._store._check_durable()
             except Exception as error:
                 self._report(error)
-
-    def _back_off(self) -> None:
-        now = self.clock.instant().monotonic
-        if self._failing_since is None:
-            self._failing_since = now
-        # A holder must be back within the third of a lease that the others leave to it.
-        longest = min(_LONGEST_BACKOFF, self.leases.shortest() // 6)
-        wait = min(max((now - self._failing_since) // 4, _SHORTEST_BACKOFF), longest)
-        self._answering, self._retry_at = False, now + max(wait, 1000)
 
     def _report(self, error: Exception) -> None:
         """Each error handler hears of it once, however many jobs it has."""

@@ -17,7 +17,7 @@ from tickwell._stored.held import HeldTry
 from tickwell._stored.job import Job, UnreadableRowError, swap, to_failed_row, to_job
 from tickwell._stored.leases import Leases
 from tickwell._stored.row import FOREVER, Row, RowId, Scan, Swap, Swapped
-from tickwell._stored.rules import Terms
+from tickwell._stored.rules import Settled, Terms
 from tickwell._stored.runner import Runner
 from tickwell._stored.schedule import from_spec
 from tickwell._stored.slots import Offer
@@ -152,7 +152,8 @@ class TaskSource:
         try:
             job = to_job(row)
             terms = _terms_of(job, window.terms)
-            settled = rules.settle(job, terms, now, batch.recovered)
+            trial = batch.needs_trial(job, terms)
+            settled = Settled(job) if trial else rules.settle(job, terms, now, batch.recovered)
             run = settled.job and rules.ready(settled.job, now)
             args = decode(row.args) if run else ()
         except UnreadableRowError as error:
@@ -163,7 +164,7 @@ class TaskSource:
         elif run:
             self._leases.take(batch, row, settled, terms, runner, self, args)
             return True
-        elif settled.job == job and job.lease is not None and job.due == row.due:
+        elif not trial and settled.job == job and job.lease is not None and job.due == row.due:
             self._avoid(row.id)  # Its holder still has time to get the store back.
         else:
             self._deleted += settled.job is None
