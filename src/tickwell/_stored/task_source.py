@@ -1,7 +1,8 @@
 """The tasks of one `serve`: which rows to read, and which to take.
 
 For each task it keeps a window on the earliest rows, which the batch that takes from it also
-refills. Rows that cannot be taken for now are avoided, and the window slides past them.
+refills. Rows that cannot be taken for now are avoided, and the window slides past them. A process
+that loses most of a batch to another looks a little further down the backlog for a moment.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +24,7 @@ from tickwell._stored.schedule import from_spec
 from tickwell._stored.slots import Offer
 
 _BLOCKED_WAIT = 500_000
+_SCATTER_FOR, _SCATTER_OVER = 100_000, 16  # For so long, and over so many windows.
 
 
 class _Window:
@@ -59,7 +61,8 @@ class TaskSource:
         self._avoided: set[RowId] = set()
         self._avoid_until = FOREVER
         self._running = 0
-        self._lost = 0.0  # About how many races a batch has lately lost.
+        self._lost = 0  # How many races the last batch lost.
+        self._scatter_until = 0
         self._deleted = 0
         self._finished = False
 
@@ -124,24 +127,21 @@ class TaskSource:
             for row in window.rows
             if _due(row) <= now
         ]
-        rows.sort(key=_due)
-        if self._random is not None and self._lost >= 1:
-            contested = rows[: self._width()]
-            self._random.shuffle(contested)
-            rows[: len(contested)] = contested
-        return rows
+        return sorted(rows, key=_due)
 
     def plan_reads(self, batch: Batch) -> None:
-        self._lost *= 0.9
+        takes = min(self._concurrency, MOST_TAKES)
+        if 2 * self._lost > takes > 1:
+            self._scatter_until = batch.now + _SCATTER_FOR
+        self._lost = 0
         for name, window in self._windows.items():
             if window.outdated:
-                limit = self._width() + 2 * window.ours
-                scan = Scan(name, self._until(), window.offset, limit)
-                batch.scan(scan, partial(self._on_scanned, window, limit))
-
-    def _width(self) -> int:
-        takes = min(self._concurrency, MOST_TAKES)
-        return min(takes + min(int(2 * self._lost), 7 * takes) + 2 * self._deleted, MOST_ROWS)
+                ahead = 0
+                if self._random is not None and batch.now < self._scatter_until:
+                    ahead = takes * self._random.randrange(2, _SCATTER_OVER)
+                limit = min(takes + 2 * self._deleted, MOST_ROWS) + 2 * window.ours
+                scan = Scan(name, self._until(), window.offset + ahead, limit)
+                batch.scan(scan, partial(self._on_scanned, window, limit, ahead > 0))
 
     def _until(self) -> int:
         return rules.later(self._clock.earliest(), self._horizon)
@@ -190,13 +190,16 @@ class TaskSource:
         elif swapped is Swapped.BUSY:
             self._avoid(row_id)
 
-    def _on_scanned(self, window: _Window, limit: int, rows: Sequence[Row]) -> None:
+    def _on_scanned(self, window: _Window, limit: int, ahead: bool, rows: Sequence[Row]) -> None:
         others = [row for row in rows if row.id not in self._leases]
         window.rows = [row for row in others if row.id not in self._avoided]
         window.ours = len(rows) - len(others)
-        window.outdated = len(rows) == limit and not window.rows
-        if window.outdated:
-            window.offset += len(others)
+        window.outdated = False
+        if ahead and not (window.rows and _due(window.rows[-1]) <= self._clock.earliest()):
+            window.rows, window.outdated = [], True  # The backlog does not reach that far.
+            self._scatter_until = 0
+        elif len(rows) == limit and not window.rows:
+            window.offset, window.outdated = window.offset + len(others), True
 
     def _avoid(self, row_id: RowId) -> None:
         if not self._avoided:
