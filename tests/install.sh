@@ -17,6 +17,7 @@ check() {
   venv/bin/pip install --quiet --disable-pip-version-check --no-cache-dir "$requirement"
   venv/bin/python -c "import tickwell; assert tickwell.COMPILED is $compiled"
   venv/bin/python -m tickwell --timers 10000 --seconds 0.5 >/dev/null
+  venv/bin/tickwell schema | grep "CREATE TABLE" >/dev/null
 }
 
 check True dist/*.whl

@@ -64,13 +64,6 @@ def test_a_row_in_an_open_transaction_is_busy_and_holds_up_no_other(store, postg
     assert sorted(row.key for row in reply.scanned[0]) == ["a", "b", "e"]
 
 
-def test_many_threads_share_a_few_connections(postgres, database, postgres_url):
-    store = PostgresClaims(postgres_url)
-    on_threads(32, lambda number: insert(store, new_row(key=str(number))))
-    count = f"SELECT count(*) FROM pg_stat_activity WHERE datname = '{database}'"
-    assert 1 <= postgres.execute(count)[0][0] <= 4
-
-
 def test_the_databases_own_defaults_do_no_harm(postgres, database, postgres_url):
     for setting in [
         "default_transaction_isolation = serializable",

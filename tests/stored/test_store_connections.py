@@ -31,6 +31,13 @@ def test_nothing_connects_before_first_use_or_stays_after_disconnect(proxy):
 
 
 @on_servers
+def test_many_threads_share_a_few_connections(proxy):
+    store = from_url(proxy.url)
+    on_threads(32, lambda number: insert(store, new_row(key=str(number))))
+    assert 1 <= proxy.connections() <= 4
+
+
+@on_servers
 def test_a_stale_connection_fails_no_call(proxy):
     store = from_url(proxy.url)
     for number in range(3):

@@ -1,9 +1,10 @@
-"""What SQLite, PostgreSQL and Redis have in common: the format's number, and names as text."""
+"""What SQLite, PostgreSQL and Redis have in common: a few numbers, and names as text."""
 
 import re
 
 FORMAT = 2
 TIMEOUT_S = 5
+CONNECTIONS = 4  # to a server, from one store in one process
 
 _UNSAFE = re.compile(r"[\\\0\ud800-\udfff]")
 _ESCAPED = re.compile(r"\\(\\|0|d[89a-f][0-9a-f]{2})")

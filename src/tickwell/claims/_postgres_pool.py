@@ -17,13 +17,12 @@ from psycopg.pq import DiagnosticField, Escaping, ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from tickwell._stored.row import NotSentError
-from tickwell.claims._format import TIMEOUT_S
+from tickwell.claims._format import CONNECTIONS, TIMEOUT_S
 from tickwell.claims._urls import quote_credentials, split_scheme
 
 # Unlike epoll, these cost no descriptor. Windows has only the second.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
-_CONNECTIONS = 4
 _DEFAULTS = {
     "connect_timeout": str(TIMEOUT_S),
     "fallback_application_name": "tickwell",
@@ -84,7 +83,7 @@ class Pool:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._pid = os.getpid()
-        self._turns = threading.Semaphore(_CONNECTIONS)
+        self._turns = threading.Semaphore(CONNECTIONS)
         self._idle: list[psycopg.Connection] = []
 
     def query(self, sql: str, parameters: Sequence[object] = (), seconds: int = TIMEOUT_S) -> bytes:

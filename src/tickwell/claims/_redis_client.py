@@ -14,14 +14,15 @@ from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError, Red
 from redis.retry import Retry
 
 from tickwell._stored.row import NotSentError
-from tickwell.claims._format import TIMEOUT_S
+from tickwell.claims._format import CONNECTIONS, TIMEOUT_S
 from tickwell.claims._urls import quote_credentials, split_scheme
 
 
 class Client:
     def __init__(self, source: str | Callable[[], Any]) -> None:
-        self._clients: dict[int, Any] = {}  # by process, as the locks are
+        self._clients: dict[int, Any] = {}  # by process, as these two are
         self._locks: dict[int, threading.Lock] = {}
+        self._turns: dict[int, threading.Semaphore] = {}
         self._owns_connections = isinstance(source, str)
         self._make: Callable[[], Any]
         if isinstance(source, str):
@@ -46,6 +47,18 @@ class Client:
         return self.call(lambda client: _evaluate(client, script, keys, args))
 
     def call(self, command: Callable[[Any], Any]) -> Any:
+        pid = os.getpid()
+        turns = self._turns.get(pid) or self._turns.setdefault(
+            pid, threading.Semaphore(CONNECTIONS)
+        )
+        if not turns.acquire(timeout=TIMEOUT_S):
+            raise NotSentError(self._describe(f"all connections were in use for {TIMEOUT_S} s"))
+        try:
+            return self._call_with_retry(command)
+        finally:
+            turns.release()
+
+    def _call_with_retry(self, command: Callable[[Any], Any]) -> Any:
         in_doubt = False
         try:
             try:
@@ -59,8 +72,10 @@ class Client:
             in_doubt |= not isinstance(error, ReadOnlyError | OutOfMemoryError)
             # A server that does not know the command to log in quotes its arguments.
             cause = str(error).partition(", with args beginning")[0]
-            message = f"the store RedisClaims({self.shown}) failed: {cause}"
-        raise (ConnectionError if in_doubt else NotSentError)(message)
+        raise (ConnectionError if in_doubt else NotSentError)(self._describe(cause))
+
+    def _describe(self, cause: str) -> str:
+        return f"the store RedisClaims({self.shown}) failed: {cause}"
 
     def disconnect(self) -> None:
         if self._owns_connections:  # A function's client may be the application's too.
@@ -97,7 +112,6 @@ def _from_url(url: str) -> redis.Redis:
         socket_timeout=TIMEOUT_S,
         socket_connect_timeout=TIMEOUT_S,
         retry=Retry(NoBackoff(), 0),  # `call` tries again itself.
-        max_connections=2**31,  # Each thread that is in a call has one.
     )
 
 
