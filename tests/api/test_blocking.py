@@ -126,3 +126,27 @@ def test_a_burst_of_short_jobs_starts_no_more_threads_than_the_standard_pool():
 
     ours = threads_used(tickwell.ScheduledExecutor(name="burst", workers=1200))
     assert ours <= max(threads_used(cf.ThreadPoolExecutor(1200, "burst")), 200)
+
+
+def test_an_error_handler_may_wait_for_it_during_a_burst_of_failures():
+    handled = []
+
+    def alert(run):
+        handled.append(tickwell.blocking().submit(nothing).result(PATIENCE))
+
+    with running("thread", run_on=tickwell.blocking(), error_handler=alert) as executor:
+        for _ in range(1300):
+            executor.schedule(0, fail, KeyError())
+        until(lambda: len(handled) == 1300)
+
+
+@pytest.mark.one_form
+def test_a_function_that_has_timed_out_does_not_slow_another_scopes_close():
+    run_script("""
+        import threading, tickwell
+        from unittest import mock
+        stuck = tickwell.Scope("stuck", run_on=tickwell.blocking(), error_handler=id, daemon=True)
+        stuck.schedule(0, threading.Event().wait, timeout=0.01).exception(30)
+        with mock.patch.object(threading.Thread, "join") as join:
+            assert tickwell.Scope("other").close(0) and not join.called
+    """)

@@ -153,3 +153,28 @@ def test_the_last_failure_still_reaches_its_handler_and_observer(executor):
     scope.schedule_at_fixed_rate(60, fail, KeyError(), final_run=True, run_on=tickwell.blocking())
     assert scope.close(PATIENCE)
     until(lambda: len(handled) == len(observed) == 1)
+
+
+@pytest.mark.parametrize("how", ["close", "graceful"])
+def test_a_time_limit_does_not_cost_the_task_that_it_guards(virtual, scope, how):
+    kept = tickwell.with_timeout(scope, scope.submit(abs, -1), 30)
+    dropped = tickwell.with_timeout(scope, scope.schedule(5, nothing), 30)
+    assert scope.close() if how == "close" else virtual.shutdown_gracefully().result() is None
+    assert kept.result(0) == 1 and dropped.cancelled() and seconds(virtual) == 0
+
+
+@pytest.mark.parametrize("how", ["close", "shutdown"])
+def test_a_final_run_follows_a_debounced_call_which_is_not_told_to_stop(virtual, scope, how):
+    order = []
+    scope.schedule_at_fixed_rate(60, order.append, "final", final_run=True)
+    Debouncer(scope, 60, lambda: order.append(tickwell.current_run().stop_requested))()
+    scope.close() if how == "close" else virtual.shutdown()
+    assert order == [False, "final"]
+
+
+def test_a_graceful_shutdown_makes_thousands_of_final_runs_inside_a_long_pass(virtual):
+    flushers = [virtual.schedule_at_fixed_rate(60, nothing, final_run=True) for _ in range(2000)]
+    for _ in range(100):
+        virtual.submit(virtual.stall, 0.5)
+    virtual.shutdown_gracefully(timeout=10).result()
+    assert {flusher.runs for flusher in flushers} == {1}

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures as cf
 import contextlib
+import contextvars
 import threading
 
 import pytest
@@ -131,3 +132,28 @@ def test_the_log_says_whose_job_it_is(caplog):
         "scope 'billing': job 'sync' failed",
         "scope 'billing': job 'hog' held th",
     ]
+
+
+def test_it_comes_after_the_context_of_a_debounced_call(virtual):
+    who = contextvars.ContextVar("who")
+
+    @contextlib.contextmanager
+    def around():
+        token = who.set("around")
+        yield
+        who.reset(token)
+
+    debouncer = tickwell.Debouncer(Scope("app", parent=virtual, around=around), 1, who.get)
+    contextvars.Context().run(lambda: who.set("request") and debouncer())
+    assert debouncer.flush().result() == "around"
+
+
+def test_on_asyncio_a_plain_job_keeps_its_turn():
+    async def main():
+        async with AsyncioExecutor() as host:
+            order, scope = [], Scope("app", parent=host, around=contextlib.nullcontext)
+            scope.execute(order.append, 1)
+            await host.submit(order.append, 2)
+            assert order == [1, 2] and await scope.submit(lambda: asyncio.sleep(0, 3)) == 3
+
+    asyncio.run(main())

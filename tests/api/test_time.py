@@ -190,25 +190,31 @@ def test_the_clock_is_the_modules(threaded):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there do locks follow the wall clock")
-@pytest.mark.parametrize("descriptors", [0, 1100])
-def test_where_locks_follow_the_wall_clock_the_loop_sleeps_on_a_descriptor(descriptors):
-    run_script(f"""
-        import os, resource, select, sysconfig, time, tickwell
+def test_where_locks_follow_the_wall_clock_the_loop_does_not_time_its_sleep_by_one():
+    run_script("""
+        import os, sysconfig, threading, time, tickwell
         sysconfig.get_config_vars()["HAVE_SEM_CLOCKWAIT"] = 0
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, most))
-        held, waits = [os.dup(1) for _ in range({descriptors})], []
-        for name in ("select", "poll"):
-            real = getattr(select, name)
-            setattr(select, name, lambda *args, real=real: waits.append(0) or real(*args))
-        with tickwell.ScheduledExecutor() as executor:
-            distant = executor.schedule(3600, int)
-            while not waits:
-                time.sleep(0.001)
-            for _ in range(20):
-                run = executor.schedule(0.002, tickwell.current_run).result(30)
-                assert run.started_ns >= run.deadline_ns
-            distant.cancel()
+        timeouts, new_lock = [], threading.Lock
+
+        class Lock:
+            def __init__(self):
+                self.lock = new_lock()
+                self.release = self.lock.release
+
+            def acquire(self, blocking=True, timeout=-1):
+                if threading.current_thread().name == "sleeper" and 0 < timeout < 7200:
+                    timeouts.append(timeout)
+                return self.lock.acquire(blocking, timeout)
+
+        threading.Lock = Lock
+        executor = tickwell.ScheduledExecutor(name="sleeper")
+        threading.Lock = new_lock
+        distant = executor.schedule(3600, int)
+        for _ in range(20):
+            run = executor.schedule(0.002, tickwell.current_run).result(30)
+            assert run.started_ns >= run.deadline_ns
+            os.closerange(3, 100)  # As a daemon does.
+        assert distant.cancel() and timeouts == []
     """)
 
 

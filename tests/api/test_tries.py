@@ -327,3 +327,16 @@ def test_a_one_shot_that_is_cancelled_during_a_try_gets_no_other(tolerant, failu
     job = tolerant.schedule(0, work, retry=Retry(OSError))
     assert type(job.exception()) is OSError
     assert answers == [False] and [run.attempt for run in failures] == [attempt]
+
+
+def test_the_jobs_that_wait_in_a_pool_are_not_each_polled(stepped, pool):
+    for _ in range(1000):
+        stepped.schedule(0, nothing, run_on=pool, timeout=5)
+    stepped.advance(0)
+    looks = []
+    for future in pool.futures:
+        future.running = lambda: looks.append(None)
+    stepped.advance(10)
+    assert 0 < len(looks) < 1000
+    for future in pool.futures:
+        future.set_result(None)

@@ -41,7 +41,7 @@ def use(scheduler: tickwell.Scheduler) -> None:
     scheduler.schedule("1", greet, "you")  # type: ignore[arg-type]
     scheduler.schedule_at_fixed_rate(1, greet, "you", missed="never")  # type: ignore[arg-type]
     tickwell.Debouncer(scheduler, 1, greet)(5)  # type: ignore[arg-type]
-    scheduler.schedule(1, greet, "you", timeout=5)  # type: ignore[call-arg]
+    scheduler.schedule(1, greet, "you", timeout=5)
 
 
 def is_missing(error: OSError) -> bool:

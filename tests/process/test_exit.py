@@ -88,3 +88,15 @@ def test_executors_that_another_module_keeps_end_silently(tmp_path):
         "executors[0].submit(int).result(), executors[1].run_due()\n"
     )
     assert run_script("import library", cwd=tmp_path).stderr == ""
+
+
+def test_nor_does_a_backlog_in_another_member_or_an_extra_run_that_is_queued():
+    result = run_script("""
+        import os, time, tickwell
+        group = tickwell.ScheduledExecutorGroup(3, workers=1, exit_timeout=2)
+        for member in group:
+            for _ in range(200):
+                member.submit(time.sleep, 0.05)
+            member.schedule_at_fixed_rate(60, os.write, 1, b"run ", final_run=True).run_now()
+    """)
+    assert result.stdout.split() == ["run"] * 6

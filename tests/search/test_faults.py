@@ -32,7 +32,7 @@ import tickwell
 from tickwell.aio import AsyncioExecutor
 from tickwell.testing import LoopClock
 
-OUTWARD = ["log", "stderr", "repr", "handler", "observer", "hook", "callback", "submit", "claims"]
+OUTWARD = ["log", "stderr", "repr", "handler", "observer", "hook", "callback", "submit"]
 REAL_CLOCK = SimpleNamespace(now_ns=time.monotonic_ns, wall_ns=time.time_ns)
 DURATIONS = pytest.mark.parametrize("count", [1, A_WHILE], ids=["once", "a while"])
 exhaustive = pytest.mark.stress
@@ -132,7 +132,7 @@ def check_in_real_time(host, faults, certain=False):
 ASYNCIO = ["asyncio", "uvloop"]
 THREADED = ["thread", "workers", "group", "scope"]
 EVERYWHERE = [
-    *itertools.product([*THREADED, "manual", *ASYNCIO], OUTWARD),
+    *itertools.product([*THREADED, "manual", *ASYNCIO], [*OUTWARD, "claims"]),
     *itertools.product(THREADED, ["thread"]),
     *itertools.product(["manual", *ASYNCIO], ["clock"]),
 ]

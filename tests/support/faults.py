@@ -166,7 +166,7 @@ def every_kind_of_job(executor, faults, pool, coroutines=False):
         yield lambda: executor.schedule_at_fixed_rate(3600, broken, **job).run_now()
         yield lambda: tickwell.retry(executor, broken, on=LookupError, attempts=2, first=0, **job)
         yield lambda: debounced(job)
-        if faults.kind in ("claims", "clock"):
+        if faults.kind == "claims":
             yield lambda: claimed(job)
 
     yield lambda: executor.submit(int)

@@ -94,7 +94,7 @@ class ScopeClose:
         accepted, others = list[Task](), list[Task]()
         for job in tasks_of(scope):
             (accepted if is_accepted(job, job._config.loop.now()) else others).append(job)
-        hold_final_runs(scope, accepted)
+        hold_final_runs(others, accepted)
         for job in periodic_last(others):
             if not job._flags & INTERNAL:
                 job._close()

@@ -75,10 +75,13 @@ class ProcessWideExecutor(ScheduledExecutor):
         return self._job_config.placement
 
     def _may_end_threads(self) -> bool:
-        driver = self._driver
-        needed = driver.idle.pinned or self._loop.pending()
-        busy = needed or (driver.workers is not None and driver.workers.is_busy())
-        return not (busy or self.termination_future._needs_this_thread())
+        driver, loop = self._driver, self._loop
+        if driver.idle.pinned or loop.pending() or self.termination_future._needs_this_thread():
+            return False
+        if driver.workers is not None and driver.workers.is_busy():
+            return False
+        # A function that has timed out or been cancelled is not pending, and may never return.
+        return all(run.current() is None for run in [loop.runner, *list(loop.in_flight)])
 
 
 def shared() -> ScheduledExecutor:

@@ -32,7 +32,6 @@ from tickwell._util.states import NEVER
 P = ParamSpec("P")
 
 _USAGE = "Debouncer(executor, delay, fn)"
-_NO_CALL = object  # for a batch that was dropped as it started: harmless, and picklable
 
 
 @public()
@@ -81,7 +80,7 @@ class Debouncer(Generic[P]):
                 if self._batch.swap(batch, fresh):
                     fresh.follow(batch)
                     return
-            except BaseException:  # a refusal, or Ctrl-C
+            except BaseException:  # It is a refusal, or Ctrl-C.
                 fresh.abandon(batch)
                 raise
 
@@ -98,7 +97,7 @@ class Debouncer(Generic[P]):
 
     def _current(self) -> "_Batch | None":
         batch = self._batch.get()
-        if batch is not None and batch.forks != process.forks:  # its timer was the parent's
+        if batch is not None and batch.forks != process.forks:  # Its timer was the parent's.
             self._batch.swap(batch, None)
             return self._batch.get()
         return batch
@@ -108,20 +107,20 @@ class _Call:
     """It brings its caller's context into the job's, where a coroutine finds it too."""
 
     def __init__(self, call: Callable[[], Any], context: Context) -> None:
-        self._call = call
+        self.call = call
         self._context = context
 
-    def __call__(self) -> Any:
+    def unwrap(self) -> Callable[[], Any]:
         for variable, value in self._context.items():
             variable.set(value)
-        return self._call()
+        return self.call
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (self._call,)
+
+_NO_CALL = _Call(object, Context())  # For a batch that was dropped as it started. It is harmless.
 
 
 class _Waiting(NamedTuple):
-    call: Callable[[], Any] | None  # None once it has been taken to run, or dropped
+    call: _Call | None  # It is None once it has been taken to run, or dropped.
     due: int
     sealed: bool = False
 
@@ -130,7 +129,7 @@ class _Batch(HelperCall):
     """It is its own timer's job. Sent to another process, it travels as the bare call."""
 
     def __init__(
-        self, executor: Scheduler, job: dict[str, Any], call: Any, due: int, latest: int
+        self, executor: Scheduler, job: dict[str, Any], call: _Call, due: int, latest: int
     ) -> None:
         self.forks = process.forks
         self.promise = executor.new_promise()
@@ -139,13 +138,13 @@ class _Batch(HelperCall):
         self._job = job if job["context"] is not None else {**job, "context": Context()}
         self._latest = latest
         self._waiting = Cell(_Waiting(call, min(due, latest)))
-        self._behind: _Batch | None = None  # the batch whose run this one is waiting for
-        self._sent: Callable[[], Any] | None = None
+        self._behind: _Batch | None = None  # It waits for the run of this one.
+        self._sent: _Call | None = None
         self._timer: ScheduledFuture[Any] | None = None
 
-    def offer(self, call: Callable[[], Any], due: int) -> bool:
+    def offer(self, call: _Call, due: int) -> bool:
         old = self._change(lambda w: w if w.sealed else _Waiting(call, min(due, self._latest)))
-        if not old.sealed and old.due != self._latest:  # at its limit, leave it to fire
+        if not old.sealed and old.due != self._latest:  # At its limit, it is left to fire.
             self._move()
         return not old.sealed
 
@@ -161,15 +160,18 @@ class _Batch(HelperCall):
             self.promise.cancel()
 
     def __call__(self) -> Any:
-        call = self._take()
+        call = self.users_call()
         del self  # A traceback holds this frame, and we hold the error.
         return call()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._sent = self._sent or self._take()  # Dask may pickle a job twice
-        return partial, (self._sent,)
+        self._sent = self._sent or self._take()  # Dask may pickle a job twice.
+        return partial, (self._sent.call,)
 
-    def _take(self) -> Callable[[], Any]:
+    def users_call(self) -> Callable[[], Any]:
+        return self._take().unwrap()
+
+    def _take(self) -> _Call:
         call = self._change(lambda w: _Waiting(None, w.due, sealed=True)).call
         return _NO_CALL if call is None else call
 

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from tickwell._futures.callbacks cimport Callback
 from tickwell._futures.state cimport FutureState
-from tickwell._jobs.task cimport HelperCall
+from tickwell._jobs.task cimport HelperCall, Task
 from tickwell._util cimport clock, native
 
 cdef int64_t RUNNING, SUCCEEDED

@@ -9,7 +9,8 @@ from tickwell._executors.scheduled_event_executor import Scheduling
 from tickwell._futures.callbacks import Callback
 from tickwell._futures.state import FutureState
 from tickwell._helpers.common import check_executor, mirror
-from tickwell._jobs.task import HelperCall
+from tickwell._jobs.closing import is_accepted
+from tickwell._jobs.task import HelperCall, Task
 from tickwell._util import clock, native
 from tickwell._util.errors import quote, wait_for_memory
 from tickwell._util.states import RUNNING, SUCCEEDED
@@ -57,8 +58,13 @@ class TimeLimit(HelperCall):
         if isinstance(self._promise, FutureState):
             self._promise._disown()
 
-    def calls_the_user(self) -> bool:
-        return False
+    def hurry(self) -> bool:
+        """To cancel our timer would cancel the source, so we outlast a close if that does."""
+        source, timer = self._source, self._timer
+        if not (isinstance(source, Task) and isinstance(timer, Task)) or source.done():
+            return False
+        same_scope = source._config.scope is timer._config.scope
+        return same_scope and is_accepted(source, source._config.loop.now())
 
     def _follow(self, ended: Any) -> None:
         if ended is self._source:

@@ -7,30 +7,46 @@ from typing import Any
 from tickwell._jobs.config import Around
 from tickwell._jobs.results import is_awaitable
 from tickwell._jobs.task import HelperCall, Task
+from tickwell._util.checks import is_coroutine_function
 from tickwell._util.errors import quote
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 def call_for(task: Task, awaits: bool) -> Call:
-    """What to call for one try. Where it `awaits`, the try is one coroutine from start to end."""
-    scope, fn = task._config.scope, task._fn
+    """What to call for one try, in a place that `awaits` what it returns, or does not."""
+    scope = task._config.scope
     around = None if scope is None else scope.around
-    if around is None or (isinstance(fn, HelperCall) and not fn.calls_the_user()):
-        return fn, task._args
-    return _await_inside if awaits else _call_inside, (around, fn, task._args)
+    if around is None:
+        return task._fn, task._args
+    return _call_inside, (around, awaits, task._fn, task._args)
 
 
-def _call_inside(around: Around, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    manager = around()
-    if not isinstance(manager, AbstractContextManager):
-        raise _unfit(manager)
-    with manager:
-        return fn(*args)
-
-
-async def _await_inside(around: Around, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _call_inside(
+    around: Around, awaits: bool, fn: Callable[..., Any], args: tuple[Any, ...]
+) -> Any:
+    if isinstance(fn, HelperCall):  # Its caller's context comes first, so `around` can override it.
+        if (call := fn.users_call()) is None:
+            return fn()
+        fn = call
+    if awaits and is_coroutine_function(fn):
+        return _await_inside(around, fn, args)
     manager: object = around()
+    if not isinstance(manager, AbstractContextManager):
+        if awaits:
+            return _await_inside(lambda: manager, fn, args)
+        raise _unfit(manager)
+    value = None
+    with manager:
+        value = fn(*args)
+    # A plain function has left the work to an awaitable, which gets an `around` in its own task.
+    return _await_inside(around, lambda: value, ()) if awaits and is_awaitable(value) else value
+
+
+async def _await_inside(
+    around: Callable[[], object], fn: Callable[..., Any], args: tuple[Any, ...]
+) -> Any:
+    manager = around()
     async with AsyncExitStack() as stack:
         if isinstance(manager, AbstractAsyncContextManager):
             await stack.enter_async_context(manager)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from tickwell._jobs.config import ScopeState
+from tickwell._jobs.extra_runs import ExtraRun
 from tickwell._jobs.task import Task
 from tickwell._jobs.timer import Timer
 from tickwell._util.states import ASAP, FINAL, INTERNAL, PERIODIC
@@ -27,25 +28,34 @@ def tasks_of(scope: ScopeState) -> list[Task]:
     return [member for member in scope.members() if isinstance(member, Task)]
 
 
-def hold_final_runs(scope: ScopeState, accepted: list[Task]) -> None:
-    """Keep them back until `accepted` have ended. Call it before their jobs are cancelled."""
-    if not any(task._flags & FINAL for task in tasks_of(scope)):
-        return
-    scope.awaited.update(dict.fromkeys(accepted))
+def hold_final_runs(tasks: Iterable[Task], accepted: Iterable[Task]) -> None:
+    """Keep the final runs among `tasks` back, until those of `accepted` in their scope have ended.
+
+    Call it before their jobs are cancelled.
+    """
+    finals: dict[ScopeState | None, list[ExtraRun]] = {}
+    for task in tasks:
+        if isinstance(task, ExtraRun) and task._flags & FINAL:
+            finals.setdefault(task._config.scope, []).append(task)
+    awaited: dict[ScopeState | None, dict[Task, None]] = {scope: {} for scope in finals}
     for job in accepted:
-        job.add_done_callback(partial(_ended, scope))
+        awaited.get(job._config.scope, {})[job] = None
+    for scope, jobs in awaited.items():
+        for run in finals[scope]:
+            run.awaited += (jobs,)
+        ended = partial(_ended, jobs, finals[scope])
+        for job in list(jobs):
+            job.add_done_callback(ended)
 
 
-def _ended(scope: ScopeState, job: Task) -> None:
-    scope.awaited.pop(job, None)
-    if not scope.awaited:
-        for task in tasks_of(scope):
-            if task._flags & PERIODIC:
-                task._refresh()
+def _ended(awaited: dict[Task, None], finals: list[ExtraRun], job: Task) -> None:
+    awaited.pop(job, None)
+    for run in () if awaited else finals:
+        run.periodic._refresh()
 
 
 def hurry_final_runs(tasks: Iterable[Task]) -> None:
     """Half of their time has gone, so those among `tasks` wait for nothing else."""
     for task in tasks:
-        if task._flags & FINAL:
-            task._hurry()
+        if isinstance(task, ExtraRun) and task._flags & FINAL:
+            task.extras.hurry()

@@ -20,7 +20,6 @@ cdef class ScopeState:
     cdef readonly int flags
     cdef public object share
     cdef public bint closed, gave_up
-    cdef readonly dict awaited
     cdef list _members
 
     cpdef void add(self, Atomic member) except *

@@ -62,7 +62,6 @@ class ScopeState:
         self.share: Placement | None = None  # Its part of `blocking()`.
         self.closed = False
         self.gave_up = False  # Whether `close` has run out of time.
-        self.awaited: dict[Job, None] = {}  # The one-shots that its final runs wait for.
         self.on_empty: list[Callable[[], object]] = []
         self._members = native.registry()  # Each stays until its last run has returned.
 

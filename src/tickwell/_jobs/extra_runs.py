@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tickwell._jobs.config import JobConfig
 from tickwell._jobs.periodic import PeriodicTask
-from tickwell._jobs.task import Subtask, TaskFuture, copy_call, new_task
+from tickwell._jobs.task import Subtask, Task, TaskFuture, copy_call, new_task
 from tickwell._util.cell import Cell
 from tickwell._util.errors import RejectedError
 from tickwell._util.states import (
@@ -32,6 +32,7 @@ R = TypeVar("R", bound="ExtraRun")
 class ExtraRun(Subtask, TaskFuture[Any]):
     periodic: PeriodicTask
     extras: ExtraRuns
+    awaited: tuple[dict[Task, None], ...] = ()  # A final run waits until these are empty.
 
     def _reserve(self) -> bool:
         job = self.periodic
@@ -73,18 +74,10 @@ class ExtraRun(Subtask, TaskFuture[Any]):
                 raise
 
     def _stop_requested(self) -> bool:
-        if not self._flags & FINAL:
-            return self.periodic._stop_requested()
-        scope = self._config.scope
-        return (scope is not None and scope.gave_up) or self._config.loop.halted()
+        return self._is_given_up() if self._flags & FINAL else self.periodic._stop_requested()
 
     def _job(self) -> PeriodicTask:
         return self.periodic
-
-    def _hurry(self) -> None:
-        self._flags |= URGENT
-        self._leave_queue()
-        self.periodic._refresh()
 
 
 def _is_overdue(job: PeriodicTask) -> bool:
@@ -141,9 +134,9 @@ class ExtraRuns:
 
     def update(self, job: PeriodicTask) -> None:
         """Settle what the job's end decides, and queue the runs that can start."""
-        final, state, scope = self._final, job._load(), job._config.scope
+        final, state = self._final, job._load()
         if final is not None and state == CLOSED:
-            if scope is not None and scope.awaited and not final._flags & URGENT:
+            if any(final.awaited) and not final._flags & URGENT:
                 final = None  # The last of those one-shots to end will bring us here again.
             else:
                 final._swap(UNCONFIRMED, ASAP)
@@ -157,6 +150,13 @@ class ExtraRuns:
                     job._config.loop.enqueue(run)
                 except Exception:  # A subclass's `execute` has refused it.
                     run._close()
+
+    def hurry(self) -> None:
+        """Put the final run, and any that it must follow, ahead of whatever else is waiting."""
+        for run in filter(None, (self.current, self.requested.get(), self._final)):
+            run._flags |= URGENT
+            run._leave_queue()
+            run.periodic._refresh()
 
     def idle(self) -> bool:
         runs = (self.requested.get(), self._final, self.current)

@@ -244,9 +244,6 @@ class Task(FutureState):
         if self._config.loop.waiting.pop(self, None) is not None:
             self._returned()
 
-    def _hurry(self) -> None:
-        """Put a final run ahead of whatever waits for the loop or a worker."""
-
     def _cancel_as(self, state: int) -> bool:
         return self._cancel(state)
 
@@ -275,13 +272,20 @@ class Task(FutureState):
         self._retire(WITHDRAWN)
 
     def _runs_at_close(self) -> bool:
-        """Whether a close must start it at once, which it then does, instead of cancelling it."""
+        """Whether a close must leave it to run, though it is not due. It may be hurried."""
         fn = call_of(self)
         return isinstance(fn, HelperCall) and fn.hurry()
 
     def _stop_requested(self) -> bool:
         scope, loop = self._config.scope, self._config.loop
+        if isinstance(call_of(self), HelperCall):  # A close needs it done.
+            return self._is_given_up()
         return (scope is not None and scope.closed) or loop.exiting or loop.halted()
+
+    def _is_given_up(self) -> bool:
+        """Whether its scope's close, or its executor's shutdown, has run out of time."""
+        scope = self._config.scope
+        return (scope is not None and scope.gave_up) or self._config.loop.halted()
 
     def _should_stop(self, try_started: int, finished: int | None) -> bool:
         if self._stop_requested() or vars(self).get("_timed_out_try") == try_started:
@@ -366,14 +370,15 @@ class HelperCall:
     __slots__ = ()
 
     def hurry(self) -> bool:
-        """Its scope or executor is closing. Returns whether it will run now, all the same."""
+        """Its scope or executor is closing. Returns whether its timer is to outlast that."""
         return False
 
     def disown(self) -> None:
         """In a forked child: its timer has been cancelled, and no callback will say so."""
 
-    def calls_the_user(self) -> bool:
-        return True
+    def users_call(self) -> Callable[[], Any] | None:
+        """In the run's context: the call that it stands for, or None if it is all our own."""
+        return None
 
 
 def new_task(

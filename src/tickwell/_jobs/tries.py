@@ -161,17 +161,12 @@ class Try(ScheduledFuture[None]):
 
     def _why_cancelled(self) -> int:
         """A holder who cancels a job wants to hear no more of it. Shutdown tells of its error."""
-        job, scope = self.job, self._config.scope
+        job = self.job
         by_holder = job._flags & NO_MORE_TRIES or job._job()._load() == CANCELLED
-        gave_up = self._config.loop.halted() or (scope is not None and scope.gave_up)
-        return CANCELLED if by_holder and not gave_up else CLOSED
+        return CANCELLED if by_holder and not self._is_given_up() else CLOSED
 
     def _abort(self, state: int = CANCELLED) -> None:
-        scope = self._config.scope
-        gave_up = state == CANCELLED and (
-            self._config.loop.halted() or (scope is not None and scope.gave_up)
-        )
-        super()._abort(CLOSED if gave_up else state)
+        super()._abort(CLOSED if state == CANCELLED and self._is_given_up() else state)
 
     def _on_done(self) -> None:
         if self.cancelled():

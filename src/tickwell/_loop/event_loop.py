@@ -205,6 +205,7 @@ class EventLoop(BaseLoop):
     def enqueue(self, task: Task) -> None:
         if task._flags & URGENT:
             self.runner.urgent.append(task)
+            self.runner.urgent_at = ASAP
         self._ready.append(task)
         self._rouse()
         if native.load(self) == TERMINATED:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from types import FrameType
 
 from tickwell._futures.waiting import block
 from tickwell._jobs.closing import hold_final_runs, is_accepted
-from tickwell._jobs.config import ScopeState
-from tickwell._jobs.task import Task
 from tickwell._loop.advice import warn_exit_cancels, warn_never_ran
 from tickwell._loop.base_loop import BaseLoop
 from tickwell._loop.driver import LoopOptions
@@ -38,6 +35,7 @@ class ExitHandler(process.Handler):
         self._timeout_ns = options.exit_timeout_ns
         self._quiet = options.quiet
         self._began = 0
+        self._hurried = False
         process.register(self)
 
     def terminated(self) -> bool:
@@ -63,22 +61,33 @@ class ExitHandler(process.Handler):
                 job._withdraw()
         self._forget_daemons()
         now = loop.now()
-        accepted: defaultdict[ScopeState, list[Task]] = defaultdict(list)
-        for job in loop.jobs():
-            if job._config.scope is not None and is_accepted(job, now):
-                accepted[job._config.scope].append(job)
-        for scope, jobs in accepted.items():
-            hold_final_runs(scope, jobs)
+        hold_final_runs(
+            loop.internal_tasks(), [job for job in loop.jobs() if is_accepted(job, now)]
+        )
         self._shutdown.request(False, now)
 
-    def finish_exit(self) -> None:
+    def finish_exit(self) -> bool:
+        self._forget_daemons()
+        if self.terminated() or self._only_a_daemon_is_left():
+            return True
+        waited = now_ns() - self._began
         if self._timeout_ns is None:
-            self._wait_for_workers()
-            why = "its loop is no longer running"
-        elif self._wait(self._timeout_ns):
-            return
-        else:
-            why = f"exit_timeout={self._timeout_ns / 1e9:g} ran out"
+            if self._has_runs_on_workers() and waited < _WORKERS_TIMEOUT_NS:
+                return False
+            self._abandon("its loop is no longer running")
+            return True
+        if waited >= self._timeout_ns:
+            self._abandon(f"exit_timeout={self._timeout_ns / 1e9:g} ran out")
+            return True
+        if waited >= self._timeout_ns // 2 and not self._hurried:
+            self._hurried = True
+            self._shutdown.hurry_final_runs()
+        return False
+
+    def pause(self) -> None:
+        block(self._shutdown.termination, _LOOK_AGAIN_NS)
+
+    def _abandon(self, why: str) -> None:
         names, hooks = self._unfinished(), self._shutdown.unfinished_hooks()
         if (names or hooks) and not (self._quiet and self._timeout_ns is None):
             log.warning(
@@ -92,32 +101,15 @@ class ExitHandler(process.Handler):
             run.abandon()
         self._shutdown.request(True)
 
-    def _wait(self, timeout_ns: int) -> bool:
-        """For termination, unless all that holds it up is a daemon's run on the loop itself."""
-        hurried = False
-        while not self._pause(timeout_ns if hurried else timeout_ns // 2):
-            self._forget_daemons()
-            stuck = (task := self.loop.runner.calling()) is not None and task._flags & DAEMON
-            if stuck and not (self._unfinished() or self._shutdown.has_hooks()):
-                return True
-            if hurried and now_ns() - self._began >= timeout_ns:
-                return False
-            if not hurried and now_ns() - self._began >= timeout_ns // 2:
-                hurried = True
-                self._shutdown.hurry_final_runs()
-        return True
+    def _only_a_daemon_is_left(self) -> bool:
+        """Whether all that holds up termination is a daemon's run on the loop itself."""
+        task = self.loop.runner.calling()
+        stuck = task is not None and task._flags & DAEMON != 0
+        return stuck and not (self._unfinished() or self._shutdown.has_hooks())
 
-    def _wait_for_workers(self) -> None:
+    def _has_runs_on_workers(self) -> bool:
         loop = self.loop
-        while loop.waiting or any(isinstance(run, Runner) for run in list(loop.in_flight)):
-            if now_ns() - self._began >= _WORKERS_TIMEOUT_NS or self._pause(_WORKERS_TIMEOUT_NS):
-                return
-            self._forget_daemons()
-
-    def _pause(self, limit_ns: int) -> bool:
-        """Wait briefly, and not past `limit_ns` from the start. Returns whether it terminated."""
-        left = max(self._began + limit_ns - now_ns(), 0)
-        return block(self._shutdown.termination, min(left, _LOOK_AGAIN_NS))
+        return bool(loop.waiting) or any(isinstance(run, Runner) for run in list(loop.in_flight))
 
     def _forget_daemons(self) -> None:
         for run, job in self.loop.in_flight.copy().items():

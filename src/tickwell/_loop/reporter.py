@@ -20,7 +20,7 @@ from tickwell._util.throttle import Throttle
 
 _SLICE_NS = 10**6  # Reports hold the loop for this long, and then the due timers have a turn.
 _MOST_QUEUED = 1024  # Beyond this many reports, our own workers wait.
-_BETWEEN_SLICES_NS = 10**8  # A loop that is away for longer has stopped delivering.
+_PATIENCE_NS = 250_000_000  # A loop that begins no report for this long has stopped delivering.
 _MOST_RECORDS = 100  # In a minute, for one job name.
 
 
@@ -80,12 +80,11 @@ class Reporter:
     def _deliver(self) -> None:
         """One slice. `_posted` stays set meanwhile, or a pass would come to hold many slices."""
         try:
-            self._delivering_until = NEVER
             stop_at = self._loop.now() + _SLICE_NS
             while self._queue and (self._loop.now() <= stop_at or not self._loop.in_loop()):
+                self._delivering_until = system_now() + _PATIENCE_NS
                 self._queue.popleft()()
         finally:
-            self._delivering_until = system_now() + _BETWEEN_SLICES_NS
             self._posted = bool(self._queue)
             if self._queue:
                 self._post()

@@ -14,11 +14,11 @@ cdef frozenset PLAIN_TYPES
 
 @cython.final
 cdef class Runner(RunInFlight):
-    cdef int64_t now, jobs_run, forks, _slow_ns
+    cdef int64_t now, urgent_at, jobs_run, forks, _slow_ns
     cdef readonly Task held
     cdef list urgent, _calling, _raised
     cdef readonly object _spawn
-    cdef object _blank
+    cdef object _blank, _alarm
     cdef TryInFlight _limit
     cdef bint _is_worker, _is_borrowed
 

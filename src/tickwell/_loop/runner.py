@@ -39,6 +39,8 @@ class Runner(RunInFlight):
         self.forks = 0  # How often this process has become a child.
         self.held: Task | None = None
         self.urgent: list[Task] = []  # These go before the next job. Each is also queued as usual.
+        self.urgent_at = NEVER  # Whoever adds one then lowers this, and we do the reverse.
+        self._alarm: tuple[int, Callable[[], None]] = (NEVER, yield_gil)
         self._is_worker = kind == WORKER
         self._is_borrowed = kind == USERS_LOOP
         self._slow_ns = slow_ns
@@ -58,8 +60,8 @@ class Runner(RunInFlight):
 
     def dispatch(self, task: Task, state: int) -> None:
         """On the loop: start `task` wherever it belongs, if its state is still `state`."""
-        if self.urgent:
-            self.dispatch(self.urgent.pop(), ASAP)
+        if self.now >= self.urgent_at:
+            self._dispatch_urgent()
         placement = task._config.placement
         if placement is None and not task._flags & (PERIODIC | INTERNAL):
             self.held = task  # It has nothing to reserve.
@@ -81,6 +83,22 @@ class Runner(RunInFlight):
             self.held = None
             self.jobs_run += 1
             self.now = loop.now()
+
+    def call_between_jobs(self, at: int, action: Callable[[], None]) -> None:
+        """For what cannot wait for the end of a long pass. Set a timer for it too."""
+        self._alarm = (at, action)
+        self.urgent_at = ASAP
+
+    def _dispatch_urgent(self) -> None:
+        self.urgent_at = NEVER
+        at, action = self._alarm
+        if self.now >= at:
+            at, self._alarm = NEVER, (NEVER, yield_gil)
+            action()
+        while self.urgent:
+            self.urgent_at = NEVER
+            self.dispatch(self.urgent.pop(), ASAP)
+        self.urgent_at = min(self.urgent_at, at)
 
     def run(self, task: Task, state: int) -> bool:
         """Make one try of the task that is `held`, here. Returns whether it began."""

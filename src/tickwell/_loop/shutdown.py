@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
-from tickwell._jobs.closing import hurry_final_runs, periodic_last
+from tickwell._jobs.closing import hold_final_runs, hurry_final_runs, periodic_last
 from tickwell._jobs.job_loop import JobLoop
 from tickwell._jobs.task import Task, name_of
 from tickwell._jobs.timer import Timer, call_at
@@ -30,6 +30,7 @@ from tickwell._util.errors import (
 )
 from tickwell._util.states import (
     ASAP,
+    FINAL,
     NEVER,
     ORPHANED,
     PERIODIC,
@@ -130,8 +131,10 @@ class Shutdown:
         self._quiet_periods.append((now, quiet_ns))
         self._lower(later(now, timeout_ns), _EVERY_TIMER)
         self._announce(SHUTTING_DOWN)
-        if not self._loop.is_idle():
-            call_at(self._loop, later(now, timeout_ns // 2), self.hurry_final_runs)
+        if any(task._flags & FINAL for task in self._loop.internal_tasks()):
+            half_time = later(now, timeout_ns // 2)
+            self._loop.runner.call_between_jobs(half_time, self.hurry_final_runs)
+            call_at(self._loop, half_time, self.hurry_final_runs)
 
     def hurry_final_runs(self) -> None:
         hurry_final_runs(self._loop.internal_tasks())
@@ -180,8 +183,14 @@ class Shutdown:
         """Cancel what is doomed, and return the timers that are spared."""
         loop, spared = self._loop, []
         halted = loop.halted()
-        for job in periodic_last(loop.jobs()):
-            if halted or self._dooms(job):
+        jobs = loop.jobs()
+        hurried = (
+            [] if halted else [job for job in jobs if job._flags & TIMER and job._runs_at_close()]
+        )
+        hold_final_runs(loop.internal_tasks(), hurried)
+        kept = set(hurried)
+        for job in periodic_last(jobs):
+            if halted or (job not in kept and self._dooms(job)):
                 if not job._close() and job._flags & PERIODIC:
                     job._refresh()  # Whoever closed it may not yet have queued its final run.
             elif job._flags & TIMER:
@@ -198,9 +207,7 @@ class Shutdown:
     def _dooms(self, job: Task) -> bool:
         if job._flags & PERIODIC:
             return True
-        if not isinstance(job, Timer) or job._runs_at_close():
-            return False
-        return job._sort_key()[0] > self._loop.timer_cutoff
+        return isinstance(job, Timer) and job._sort_key()[0] > self._loop.timer_cutoff
 
     # On the loop.
 

@@ -18,7 +18,6 @@ from tickwell._jobs.results import not_awaited
 from tickwell._jobs.retry import cancellation
 from tickwell._jobs.run import running_on
 from tickwell._jobs.task import Task, TaskFuture, begin, new_task
-from tickwell._jobs.timer import call_at
 from tickwell._loop.event_loop import EventLoop
 from tickwell._placement.run_on import (
     HasLoops,
@@ -27,13 +26,10 @@ from tickwell._placement.run_on import (
     is_thread_pool,
     refuse_around,
 )
+from tickwell._placement.start_watch import StartWatch, watch_for_start
 from tickwell._util import native, process
-from tickwell._util.clock import later
-from tickwell._util.durations import SECOND
 from tickwell._util.errors import RejectedError, quote, wait_for_memory
 from tickwell._util.states import ASAP, DAEMON, NEVER, SUBMITTED
-
-_FIRST_LOOK_NS = 10**6
 
 
 class External(Placement):
@@ -72,7 +68,7 @@ class External(Placement):
         if self._is_dask:  # Its futures never say that they are running.
             run.note_start()
         elif unseen:
-            run.look(_FIRST_LOOK_NS)
+            run.watch = watch_for_start(loop, target, run, job._config.timeout_ns)
         return True
 
     def _submit(self, target: Executor, run: RemoteRun, job: Task) -> StandardFuture[Any]:
@@ -108,6 +104,7 @@ class RemoteRun(TryInFlight):
         self._stopping = self._declined = False
         self._peers = peers
         self.task = None
+        self.watch: StartWatch | None = None
 
     def hand_over(
         self, job: Task, now: int, submit: Callable[[], StandardFuture[Any]], is_far: bool
@@ -138,18 +135,11 @@ class RemoteRun(TryInFlight):
         if (job := self.task) is not None and self.start(job._config.loop.now()):
             self.arm()
 
-    def look(self, wait_ns: int) -> None:
-        """On the loop: see whether it has started, and if not, look again after `wait_ns`."""
-        job, remote = self.task, self._remote
-        if job is None or remote is None or self.has_started():
-            return
-        if remote.running():
+    def is_seen_to_start(self) -> bool:
+        """Whether it has started or ended, by what its future says."""
+        if (remote := self._remote) is not None and remote.running():
             self.note_start()
-            return
-        loop = job._config.loop
-        self.started = loop.now()  # It will have started no sooner, if we never see it running.
-        longest = min(max(job._config.timeout_ns // 10, SECOND // 10), SECOND)
-        call_at(loop, later(self.started, wait_ns), partial(self.look, min(2 * wait_ns, longest)))
+        return self.task is None or self.has_started()
 
     def __call__(self) -> Any:
         job, context, call = self.task, self.context, self._call
@@ -207,5 +197,7 @@ class RemoteRun(TryInFlight):
     def _end(self, value: Any, error: BaseException | None, abort: bool = False) -> None:
         self.context = self._call = None  # One longer assignment would need memory for a tuple.
         self._peers.pop(self, None)
+        if self.watch is not None and not self.has_started():  # It came and went between two looks.
+            self.started = max(self.started, self.watch.looked_at)
         self.end(value, error, abort)
         self._remote = None

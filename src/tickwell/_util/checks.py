@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from types import CodeType, CoroutineType
 from typing import Any
 
@@ -30,6 +31,12 @@ def not_callable(fn: object, usage: str, before: object = None) -> TypeError:
 def _code_flags(fn: object) -> int:
     code = getattr(fn, "__code__", None)
     return code.co_flags if type(code) is CodeType else 0  # A mock can fool `isinstance`.
+
+
+def is_coroutine_function(fn: object) -> bool:
+    return (
+        is_coroutine_function(fn.func) if type(fn) is partial else _code_flags(fn) & _COROUTINE != 0
+    )
 
 
 def check_not_generator(fn: object) -> None:

@@ -46,8 +46,12 @@ class Handler:
     def begin_exit(self) -> None:
         """Shut down, without waiting."""
 
-    def finish_exit(self) -> None:
-        """Wait for what is left, or abandon it."""
+    def finish_exit(self) -> bool:
+        """Returns False while there is more to wait for. In the end it abandons what is left."""
+        return True
+
+    def pause(self) -> None:
+        """Wait briefly for termination."""
 
     def after_fork(self) -> None:
         """In the child: forget the parent's work and threads."""
@@ -104,8 +108,8 @@ def _exit() -> None:
             handler.announce_exit()
         for handler in wave:
             handler.begin_exit()
-        for handler in wave:
-            handler.finish_exit()
+        while wave := [handler for handler in wave if not handler.finish_exit()]:
+            wave[0].pause()
     _exited = True
 
 

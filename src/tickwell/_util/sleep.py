@@ -1,85 +1,92 @@
 """The sleep of a loop's thread, which a step of the wall clock must not lengthen."""
 
-import os
 import sys
-from collections.abc import Callable
 from functools import cache
+from typing import Any
 
-from tickwell._util.durations import now_ns
+from tickwell._util.process import monotonic_ns
 from tickwell._util.states import NEVER
 from tickwell._util.threads import Wakeup, threads_are_green
 
 # Linux ends a sleep up to this much late, and mostly uses all of it. To ask the kernel for less
 # would be inherited by every process that a job starts, so we ask for a shorter sleep instead.
 _SLACK_NS = 50_000 if sys.platform == "linux" else 0
-_SELECT_LIMIT = 1024
-_DAY_NS = 86_400 * 10**9
+_CLOCK_MONOTONIC = 1
 
 
 @cache
-def _locks_follow_the_wall_clock() -> bool:
-    """They do on a Python that was built for an old C library, as conda-forge's are."""
+def _c_library() -> Any:
+    """It is None unless this Python times its locks by the wall clock, as conda-forge's do.
+
+    They are built for an old C library, but mostly run on one that has the call that they lack.
+    """
     import sysconfig
 
-    return sys.platform == "linux" and not sysconfig.get_config_var("HAVE_SEM_CLOCKWAIT")
+    if sys.platform != "linux" or sysconfig.get_config_var("HAVE_SEM_CLOCKWAIT"):
+        return None
+    try:
+        import ctypes
+
+        library = ctypes.CDLL(None)
+    except (ImportError, OSError):
+        return None
+    return library if hasattr(library, "sem_clockwait") else None
+
+
+class _Semaphore:
+    """A descriptor would do too, until a daemon closed it."""
+
+    def __init__(self, library: Any) -> None:
+        import ctypes
+
+        self._library = library
+        self._memory = (ctypes.c_long * 8)()
+        self._timespec = ctypes.c_long * 2
+        library.sem_init(self._memory, 0, 0)
+
+    def post(self) -> None:
+        self._library.sem_post(self._memory)
+
+    def wait_until(self, deadline: int) -> None:
+        until = self._timespec(*divmod(deadline, 10**9))
+        self._library.sem_clockwait(self._memory, _CLOCK_MONOTONIC, until)
 
 
 class LoopWakeup(Wakeup):
-    """Where a lock's timeout is on the wall clock, it sleeps on a descriptor instead.
+    """Where a lock's timeout is on the wall clock, it sleeps on a semaphore instead.
 
-    The sleeper publishes the descriptor and then tries the lock, and `set` does the reverse.
+    The sleeper publishes the semaphore and then tries the lock, and `set` does the reverse.
     """
 
-    __slots__ = ("_descriptor", "_trusts_lock")
+    __slots__ = ("_has_chosen", "_semaphore")
 
     def __init__(self) -> None:
-        self._descriptor = -1
-        self._trusts_lock = threads_are_green()  # gevent has its own timers.
         Wakeup.__init__(self)
+        self._semaphore: _Semaphore | None = None
+        self._has_chosen = threads_are_green()  # gevent has its own timers.
 
     def set(self, _: object = None) -> None:
         try:
             self._lock.release()
         except RuntimeError:
             pass  # It was set already.
-        if self._descriptor >= 0:
-            os.eventfd_write(self._descriptor, 1)
+        if self._semaphore is not None:
+            self._semaphore.post()
 
     def sleep(self, ns: int) -> bool:
         """As `wait`, but it may end a little early."""
         if ns == NEVER:
-            return self.wait(ns)
+            return self._lock.acquire()
         ns = ns - _SLACK_NS if ns > _SLACK_NS else min(ns, 1000)
-        if not self._trusts_lock and self._descriptor < 0:
-            self._choose()
-        return self.wait(ns) if self._descriptor < 0 else self._wait_on_descriptor(ns)
-
-    def _choose(self) -> None:
-        self._trusts_lock = not _locks_follow_the_wall_clock()
-        try:
-            if not self._trusts_lock:
-                self._descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-        except OSError:
-            pass  # The process has no descriptor to spare, so this one sleep is on the lock.
-
-    def _wait_on_descriptor(self, ns: int) -> bool:
-        import select
-
-        deadline = now_ns() + ns
+        if not self._has_chosen:
+            self._has_chosen = True
+            self._semaphore = None if _c_library() is None else _Semaphore(_c_library())
+            return False  # That took time.
+        if self._semaphore is None:
+            return self.wait(ns)
+        deadline = monotonic_ns() + ns
         while not self._lock.acquire(False):
-            if (left := deadline - now_ns()) <= 0:
+            if monotonic_ns() >= deadline:
                 return False
-            seconds = min(left, _DAY_NS) * 0.998 / 1e9  # These calls oversleep by a thousandth.
-            if self._descriptor < _SELECT_LIMIT:
-                readable = bool(select.select([self._descriptor], [], [], seconds)[0])
-            else:  # This rounds up to a millisecond.
-                poll = select.poll()
-                poll.register(self._descriptor, select.POLLIN)
-                readable = bool(poll.poll(seconds * 1000))
-            if readable:
-                os.eventfd_read(self._descriptor)
+            self._semaphore.wait_until(deadline)
         return True
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self._descriptor >= 0:
-            close(self._descriptor)
