@@ -16,6 +16,8 @@ from tickwell.aio import AsyncioExecutor
 from tickwell.claims import MemoryClaims, Store
 from tickwell.testing import LoopClock
 
+pytestmark = pytest.mark.one_form
+
 
 @pytest.fixture
 def memory():

@@ -12,6 +12,8 @@ from support.virtual_fleet import DAY, HOUR, SLOT, App, Flaky, Process, holding,
 import tickwell
 from tickwell.testing import virtual_time
 
+pytestmark = pytest.mark.one_form
+
 
 @pytest.fixture
 def memory():

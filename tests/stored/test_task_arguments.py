@@ -12,6 +12,8 @@ from support import nothing
 from support.stores import on
 from support.virtual_fleet import SLOT, App, Flaky
 
+pytestmark = pytest.mark.one_form
+
 
 @pytest.fixture
 def untouched():

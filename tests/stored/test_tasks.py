@@ -13,6 +13,8 @@ import tickwell
 from tickwell.claims import Swap
 from tickwell.testing import virtual_time
 
+pytestmark = pytest.mark.one_form
+
 
 @pytest.fixture
 def memory():

@@ -1,6 +1,7 @@
 """The future of `schedule_cron(claims=...)`: this process's part in the job."""
 
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future as StandardFuture
 from datetime import datetime
 from functools import partial
@@ -20,7 +21,7 @@ from tickwell._stored.rules import Terms
 from tickwell._stored.slots import Offer
 from tickwell._util.durations import to_wall_ns
 from tickwell._util.errors import RejectedError
-from tickwell._util.states import NEVER, PAUSED
+from tickwell._util.states import NEVER
 
 
 def schedule_claimed(
@@ -29,13 +30,13 @@ def schedule_claimed(
     job = ClaimedFuture.make(options, config)
     job.set_up(client, offer, terms)
     client.reserve_name(job)
+    job.add_done_callback(ClaimedFuture._leave_fleet)
     options.start(job)
     try:
         job.join_fleet()
     except BaseException:
         job._withdraw()
         raise
-    job.add_done_callback(ClaimedFuture._leave_fleet)
     return job
 
 
@@ -59,7 +60,8 @@ class _Asked:
 
 class ClaimedFuture(TriggeredJob):
     _driver: Driver
-    _claimed: ClaimedJob
+    _claimed: ClaimedJob | None  # It points back to us, so it is dropped when the job ends.
+    _skipped_in_all = 0
     _joins_later = False
     _asked: deque[_Asked]  # Oldest first. Only the first is ever tried.
 
@@ -78,7 +80,14 @@ class ClaimedFuture(TriggeredJob):
         )
 
     def join_fleet(self) -> None:
-        self._driver.join(self._claimed.runner, partial(self._driver.add_job, self._claimed))
+        if (claimed := self._claimed) is not None:
+            self._driver.join(claimed.runner, partial(self._driver.add_job, claimed))
+            if self._claimed is None:  # It has ended meanwhile.
+                self._post(self._driver.cron_source.remove, claimed)
+
+    def _post(self, action: Callable[[ClaimedJob], object], claimed: ClaimedJob | None) -> None:
+        if claimed is not None:
+            self._driver.poller.post(partial(action, claimed))
 
     def _out_of_slots(self) -> None:
         if not self.done():
@@ -86,7 +95,9 @@ class ClaimedFuture(TriggeredJob):
 
     def _leave_fleet(self) -> None:
         self._client.release_name(self)
-        self._driver.poller.post(partial(self._driver.cron_source.remove, self._claimed))
+        self._skipped_in_all = self.skipped
+        claimed, self._claimed = self._claimed, None
+        self._post(self._driver.cron_source.remove, claimed)
         self._cancel_asked()
 
     def _restart_after_fork(self) -> None:
@@ -101,13 +112,12 @@ class ClaimedFuture(TriggeredJob):
         if self._joins_later:
             self._joins_later = False
             self.join_fleet()
-            if self.done():
-                self._leave_fleet()
 
     @property
     def skipped(self) -> int:
         """How many slots this process has not run, as they were missed or run by another."""
-        return self._claimed.skipped()
+        claimed = self._claimed
+        return self._skipped_in_all if claimed is None else claimed.skipped()
 
     @property
     def next_time(self) -> datetime | None:
@@ -116,7 +126,8 @@ class ClaimedFuture(TriggeredJob):
         return None if due == NEVER else self._slots.time_of(due)
 
     def _due(self) -> int:
-        deadline = None if self.paused else self._claimed.next_deadline()
+        claimed = self._claimed
+        deadline = None if claimed is None or self.paused else claimed.next_deadline()
         return NEVER if deadline is None else deadline * 1000
 
     def _sort_key(self) -> tuple[int, int]:
@@ -124,17 +135,14 @@ class ClaimedFuture(TriggeredJob):
         return NEVER if due == NEVER else self._config.loop.from_wall(due), 0
 
     def _restart(self, old: int) -> bool:
-        claimed = self._claimed
-        resume = partial(claimed.resume, self._driver.poller.clock.instant())
-        if not self.paused:
-            return False
-        self._driver.poller.post(resume)  # First, or the poller might offer a slot of the pause.
-        changed = self._change(PAUSED, NEVER)
+        resume = partial(ClaimedJob.resume, resumed=self._driver.poller.clock.instant())
+        self._post(resume, self._claimed)  # First, or the poller might offer a slot of the pause.
+        changed = self._change(old, NEVER)
         self._look_again()
         return changed
 
     def _look_again(self) -> None:
-        self._driver.poller.post(partial(self._driver.cron_source.refresh, self._claimed))
+        self._post(self._driver.cron_source.refresh, self._claimed)
 
     def run_now(self) -> Future[Any]:
         """Ask for one extra run in this process, as soon as no process holds the job."""

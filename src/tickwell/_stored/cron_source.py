@@ -38,10 +38,9 @@ class CronSource:
         self._clock = clock
         self._random = random
         self._jobs: dict[RowId, list[ClaimedJob]] = {}  # Two executors may each have one.
-        self._heap: list[tuple[int, int, ClaimedJob]] = []
+        self._heap: list[tuple[int, int, RowId]] = []  # An entry counts if a job has that `wake`.
         self._order = itertools.count()
-        self._due: dict[Hashable, deque[ClaimedJob]] = {}
-        self._queued: set[ClaimedJob] = set()
+        self._due: dict[Hashable, dict[ClaimedJob, None]] = {}  # Each is in order, and not empty.
         self._new: dict[ClaimedJob, None] = {}  # These need a write, and no worker.
         self._unread: dict[RowId, None] = {}
         self._turn: deque[RowId] = deque()
@@ -57,8 +56,13 @@ class CronSource:
         job.wake = FOREVER
         if others := [other for other in self._jobs.pop(job.id, ()) if other is not job]:
             self._jobs[job.id] = others
-        if len(self._heap) > 4 * len(self._jobs) + 64:  # Or it would keep jobs that have ended.
-            self._heap = sorted(entry for entry in self._heap if entry[0] == entry[2].wake)
+        self._new.pop(job, None)
+        queue = self._due.get(job.runner.pool, {})
+        if job in queue and len(queue) == 1:
+            del self._due[job.runner.pool]
+        queue.pop(job, None)
+        if len(self._heap) > 4 * len(self._jobs) + 64:
+            self._heap = sorted(filter(self._sleepers, self._heap))
 
     def refresh(self, job: ClaimedJob) -> None:
         self.edited(job.id, None)
@@ -80,11 +84,12 @@ class CronSource:
         if self._unread or self._new or self._looking:
             return now
         heap = self._heap
-        while heap and heap[0][0] != heap[0][2].wake:
+        while heap and not self._sleepers(heap[0]):
             heapq.heappop(heap)
         soonest = heap[0][0] if heap else FOREVER
         for queue in self._due.values():
-            soonest = min(soonest, now if queue[0].runner.free_workers() else now + WORKER_WAIT)
+            free = next(iter(queue)).runner.free_workers()
+            soonest = min(soonest, now if free else now + WORKER_WAIT)
         return soonest
 
     def plan_swaps(self, batch: Batch) -> None:
@@ -95,9 +100,10 @@ class CronSource:
                 self._write(batch, job, Settled(first))
         self._queue_those_due(batch.now)
         for pool, queue in list(self._due.items()):
-            while queue and len(batch.swaps) < MOST_ROWS and batch.has_worker(queue[0].runner):
-                job = queue.popleft()
-                self._queued.remove(job)
+            for job in list(itertools.islice(queue, MOST_ROWS)):
+                if len(batch.swaps) >= MOST_ROWS or not batch.has_worker(job.runner):
+                    break
+                del queue[job]
                 if job.wake <= batch.now and self._is_free(batch, job):
                     self._act(batch, job)
             if not queue:
@@ -121,14 +127,14 @@ class CronSource:
     def _queue_those_due(self, now: int) -> None:
         arrivals = []
         while self._heap and self._heap[0][0] <= now:
-            wake, _, job = heapq.heappop(self._heap)
-            if wake == job.wake and job not in self._queued:
-                self._queued.add(job)
-                arrivals.append(job)
+            arrivals += self._sleepers(heapq.heappop(self._heap))
         if self._random is not None:
             self._random.shuffle(arrivals)
         for job in arrivals:
-            self._due.setdefault(job.runner.pool, deque()).append(job)
+            self._due.setdefault(job.runner.pool, {})[job] = None
+
+    def _sleepers(self, entry: tuple[int, int, RowId]) -> list[ClaimedJob]:
+        return [job for job in self._jobs.get(entry[2], ()) if job.wake == entry[0]]
 
     def _is_free(self, batch: Batch, job: ClaimedJob) -> bool:
         """If not, then the row will be seen again when that batch or lease is over."""
@@ -191,7 +197,7 @@ class CronSource:
         self._unread.pop(row_id, None)
         now = self._clock.earliest()
         for job in self._jobs.get(row_id, ()):
-            if job in self._queued and row and job.row and row.version != job.row.version:
+            if job.wake <= now and row and job.row and row.version != job.row.version:
                 self._outdated += 1
             job.see(row, now)
             if row_id in self._leases:
@@ -206,7 +212,7 @@ class CronSource:
         if until != job.wake:
             job.wake = until
             if until != FOREVER:
-                heapq.heappush(self._heap, (until, next(self._order), job))
+                heapq.heappush(self._heap, (until, next(self._order), job.id))
 
 
 def _lacks_schedule(job: Job) -> bool:

@@ -18,6 +18,7 @@ from tickwell._util.durations import SYSTEM_CLOCK, Clock
 from tickwell._util.errors import log
 from tickwell._util.threads import Wakeup, start_thread
 
+_LINGER_NS = 1_000_000
 _CLOSE_PATIENCE = 5_000_000  # How long a close waits for a write that keeps failing.
 
 
@@ -92,8 +93,16 @@ class ThreadDriver(Driver):
             except Exception:
                 log.exception("the poller of a store has failed, and goes on after a pause")
                 wait_ns = self._poll_ns
-            if (wait_ns := min(wait_ns, next_look - now())) > 0:
-                self._wakeup.wait(wait_ns)
+            self._sleep(min(now() + wait_ns, next_look))
+
+    def _sleep(self, until: int) -> None:
+        """Runs that are quick are given a moment to end together, so that they share a commit."""
+        now = SYSTEM_CLOCK.now_ns
+        linger, woken = now() + _LINGER_NS, False
+        while self.poller.leases.expects_returns() and (left := linger - now()) > 0:
+            woken |= self._wakeup.wait(left)
+        if not woken and (left := until - now()) > 0:
+            self._wakeup.wait(left)
 
     def _retire(self) -> bool:
         self._store.disconnect()

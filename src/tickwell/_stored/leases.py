@@ -81,6 +81,7 @@ class Leases:
         self._wake = wake
         self._holder = f"{socket.gethostname()}:{os.getpid()}"
         self._holdings: dict[RowId, _Holding] = {}
+        self._just_started: list[HeldTry] = []
         self._returned: deque[HeldTry] = deque()  # Any thread appends.
 
     def __contains__(self, row_id: RowId) -> bool:
@@ -91,6 +92,10 @@ class Leases:
 
     def runners(self) -> list[Runner]:
         return [holding.held.runner for holding in self._holdings.values()]
+
+    def expects_returns(self) -> bool:
+        """Whether any try that the last batch started is still going."""
+        return any(held.ending is None for held in self._just_started)
 
     def must_wait(self, run: Owed) -> bool:
         """Runs that may be what kills their process go one at a time, to spare the others."""
@@ -129,7 +134,7 @@ class Leases:
 
     def collect(self, now: int) -> bool:
         """Take in the tries that have returned. Returns whether there were any."""
-        found = bool(self._returned)
+        found, self._just_started = bool(self._returned), []
         while self._returned:
             held = self._returned.popleft()
             holding = self._holdings[held.id]
@@ -202,6 +207,7 @@ class Leases:
             held.undo()
             return
         holding.running = True
+        self._just_started.append(held)
         holding.taker.on_started(held)
         try:
             held.runner.start(held, late)

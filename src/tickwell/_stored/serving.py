@@ -84,7 +84,7 @@ class Server(TriggeredJob):
 
     _kind = "Future"
     _driver: Driver
-    _source: TaskSource
+    _source: TaskSource  # It forgets its tasks, and so us, when it is finished.
 
     def set_up(self, driver: Driver, concurrency: int, has_run_on: bool) -> None:
         self._driver, self._has_run_on = driver, has_run_on

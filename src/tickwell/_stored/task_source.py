@@ -67,10 +67,12 @@ class TaskSource:
         self._finished = False
 
     def add(self, name: str, terms: Terms, runner: Runner) -> None:
-        self._windows.setdefault(name, _Window(terms, runner))
+        if not self._finished:
+            self._windows.setdefault(name, _Window(terms, runner))
 
     def finish(self) -> None:
         self._finished = True
+        self._windows.clear()
 
     def runners(self) -> Iterable[Runner]:
         return [window.runner for window in self._windows.values()]
@@ -215,7 +217,8 @@ class TaskSource:
 
     def on_returned(self, held: HeldTry) -> None:
         self._running -= 1
-        self._windows[held.id[0]].backoff.note(held, self._clock.earliest())
+        if (window := self._windows.get(held.id[0])) is not None:
+            window.backoff.note(held, self._clock.earliest())
 
     def on_lost_race(self, held: HeldTry, swapped: Swapped) -> None:
         self._lost += 1
