@@ -16,6 +16,7 @@ from support.stores import insert, new_row, on
 
 import tickwell
 from tickwell._cli.main import run
+from tickwell._stored.job import Job, Lease, Owed, to_row
 from tickwell.claims import RedisClaims, StoredJob
 from tickwell.testing import virtual_time
 
@@ -115,6 +116,18 @@ def test_a_cron_job_whose_last_run_failed_or_died_fails_the_check(ask, store):
     ask("jobs --check")
     insert(store, new_row("dead", "", due=now - 1, **held))
     assert "died" in ask("jobs --check", 1)
+
+
+@on("sqlite")
+def test_the_advice_clears_a_cancelled_job_whose_process_died(ask, store):
+    lease = Lease(1, "host:1", 0, 1, Owed(None, 0), last=True, stop=True)
+    insert(
+        store,
+        *(to_row(Job(*each, lease=lease, cancelled=True)) for each in [("a", "k"), ("b", "")]),
+    )
+    for advice in re.findall(r"tickwell (cancel .*)", ask("jobs --check", 1)):
+        ask(advice)
+    assert ask("jobs --check") == "The store has no jobs.\n"
 
 
 @on("sqlite")

@@ -11,6 +11,7 @@ from datetime import datetime
 
 from tickwell._cli import details, overview
 from tickwell._cli.text import command, printable
+from tickwell._stored.row import State
 from tickwell._stored.view import StoredJob, moment
 from tickwell._util.errors import quote
 from tickwell.claims import RedisClaims, SQLiteClaims, _postgres_schema, _sqlite_schema, from_url
@@ -58,17 +59,16 @@ def change(options: Namespace) -> int:
         act = getattr(store, "run_now" if options.command == "run" else options.command)
         if options.failed or options.all:
             _check_name(store, options.name)
-            found = store.jobs(options.name, state="failed" if options.failed else None)
-            changed = sum(act(job.name, job.key) for job in found)
+            keys = _keys(store, options.name, "failed" if options.failed else None)
+            changed = sum(act(options.name, key) for key in keys)
             what = f"{changed:,} job{'s' * (changed != 1)} of {options.name}"
             message = f"{_DONE[options.command]} {what}."
         else:
-            job = _find(store, options)
-            changed = act(job.name, job.key)
-            what = " ".join(filter(None, [job.name, job.key]))
-            message = f"{_DONE[options.command]} {what}."
-            if not changed:
-                message = f"Nothing changed: {what} is {job.state}."
+            what = " ".join(filter(None, [options.name, options.key]))
+            if changed := act(options.name, options.key):
+                message = f"{_DONE[options.command]} {what}."
+            else:
+                message = f"Nothing changed: {what} is {_find(store, options).state}."
     print(_to_json({"changed": changed}) if options.json else printable(message))
     return 0
 
@@ -105,6 +105,14 @@ def _opened(options: Namespace) -> Iterator[SharedStore]:
         yield store
     finally:
         store.disconnect()
+
+
+def _keys(store: SharedStore, name: str, state: State | None) -> Iterator[str | None]:
+    """Unlike `store.jobs`, it finds a job that was cancelled, and whose process then died."""
+    after = None
+    while rows := store.page(name, state, after, 200):
+        yield from (row.key or None for row in rows)
+        after = rows[-1].id
 
 
 def _find(store: SharedStore, options: Namespace) -> StoredJob:

@@ -80,7 +80,7 @@ class SQLiteFile:
         self.close()  # If the file was deleted or replaced, no other process would see our writes.
         with ExitStack() as stack:
             db = sqlite3.connect(
-                self.path, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                self.path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
             stack.enter_context(closing(db))
             db.text_factory = partial(str, errors="replace")  # A damaged row must fail alone.
