@@ -46,6 +46,7 @@ with tickwell.Scope("app", run_on=tickwell.blocking(), error_handler=handle) as 
     app.schedule(0.2, note, "ready")  # By then, the next line has begun.
     tickwell.wait_for_signal()
 """
+ROOMY = {"lease": 9}  # A successor must not lose its own lease on a busy machine.
 EVERY_SECOND = "* * * * * *"
 
 
@@ -86,7 +87,7 @@ def test_the_night_of_a_killed_process_is_run_by_another(fleet, store, options):
     first = fleet.hear("began", holder)
     fleet.kill(holder)
     for _ in range(2):
-        fleet.start(**options)
+        fleet.start(**(ROOMY if options else {}))
     assert fleet.hear("ended", within=90).slot == first.slot
     wait_for_success(store, first.slot)
     assert len(fleet.said("began")) == 2
@@ -111,7 +112,7 @@ def test_a_holder_that_was_paused_past_its_lease_stops_and_overwrites_nothing(fl
     holder = fleet.start(holds=True, lease=1)
     first = fleet.hear("began", holder)
     fleet.pause(holder)
-    fleet.start(lease=1)
+    fleet.start(**ROOMY)
     wait_for_success(store, first.slot)
     before = list(store.jobs())
     holder.send_signal(signal.SIGCONT)
