@@ -21,7 +21,7 @@ def main() -> None:
         Client(local) as client,
         tickwell.ScheduledExecutor() as executor,
     ):
-        cluster = client.get_executor(pure=False)  # or Dask would take repeats for one call
+        cluster = client.get_executor()
         print("one shard:", executor.schedule(0.1, total, 0, run_on=cluster).result())
         # Fanning out waits for the cluster, so it belongs on a worker thread, not on the loop.
         executor.schedule_at_fixed_rate(

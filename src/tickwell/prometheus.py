@@ -87,7 +87,7 @@ class _Cells:
         for labels, series in self._series.copy().items():
             for outcome, count in series.runs().items():
                 if count:
-                    runs.add_metric([*labels, outcome], count)
+                    runs.add_metric([*labels, outcome], float(count))
             _add_histogram(lateness, labels, series.lateness)
             _add_histogram(duration, labels, series.duration)
             if series.succeeded_at_ns:
@@ -100,7 +100,7 @@ class _Cells:
 def _add_histogram(
     family: HistogramMetricFamily, labels: tuple[str, str], histogram: metrics.Histogram
 ) -> None:
-    counts = list(accumulate(histogram.counts()))
+    counts = list(accumulate(map(float, histogram.counts())))
     if counts[-1]:
         family.add_metric(labels, list(zip(_BOUNDS, counts, strict=True)), histogram.seconds())
 
@@ -108,7 +108,7 @@ def _add_histogram(
 def _pending(watched: Watched) -> Metric:
     gauge = GaugeMetricFamily(*_PENDING, labels=["executor"])
     for executor, pending in pending_by_label(watched.executors()).items():
-        gauge.add_metric([executor], pending)
+        gauge.add_metric([executor], float(pending))
     return gauge
 
 
