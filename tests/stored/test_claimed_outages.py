@@ -107,6 +107,29 @@ def test_a_store_that_can_only_be_read_is_in_an_outage_too(memory, refuses):
         assert not other.until(back + 19 * SECOND).runs and other.advance(30).slots == [SLOT]
 
 
+def test_a_store_that_fails_now_and_then_still_has_its_lapsed_jobs_taken(memory):
+    with holding(memory):
+        other = Process(memory, at=SLOT)
+        for second in range(100):
+            memory.down = second % 10 == 5
+            other.advance(1)
+        assert other.slots == [SLOT]
+
+
+def test_writes_that_fail_are_backed_off_from_though_reads_work(memory):
+    process = Process(memory, lease=HOUR).advance()
+    memory.read_only = True
+    assert 2 < len(process.until(SLOT + HOUR).errors) < 200
+
+
+def test_a_holder_is_quick_to_come_back(memory):
+    back = SLOT + 200.5 * SECOND
+    process = Process(memory, lambda: setattr(memory, "before", go_down))
+    go_down = lambda _: setattr(memory, "down", process.now < back)  # noqa: E731
+    process.until(back + SECOND)
+    assert memory.last("n") == (SLOT, True)
+
+
 def test_a_store_that_is_always_slow_still_has_its_lapsed_jobs_taken(memory):
     with holding(memory):
         other = Process(memory, at=SLOT)

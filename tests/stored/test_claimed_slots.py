@@ -123,6 +123,20 @@ def test_a_changed_schedule_starts_from_the_call(memory, caplog, catch_up):
     assert len(caplog.messages) == 1 and "'30 2 * * * UTC' in the store" in caplog.text
 
 
+def test_the_first_slot_of_a_changed_schedule_survives_a_restart(memory):
+    Process(memory).advance(DAY).executor.shutdown()
+    for hours in (12, 13):
+        Process(memory, at=SLOT + hours * HOUR, cron="0 3 * * *").advance().executor.shutdown()
+    late = Process(memory, at=SLOT + DAY + 2 * HOUR, cron="0 3 * * *").advance()
+    assert late.slots == [SLOT + DAY + HOUR / 2]
+
+
+def test_processes_with_three_schedules_do_not_keep_rewriting_the_row(memory):
+    fleet = [Process(memory, cron=f"{minute} 2 * * *").advance() for minute in (30, 31, 32)]
+    commits = memory.commits
+    assert all(not process.advance(60).runs for process in fleet * 3) and memory.commits == commits
+
+
 def test_processes_that_disagree_each_offer_their_own_slots(memory):
     old, new = Process(memory).advance(), Process(memory, cron="0 3 * * *").advance()
     assert old.advance(DAY).slots == [SLOT] and new.advance(DAY).slots == [SLOT + HOUR / 2]

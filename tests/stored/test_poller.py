@@ -111,6 +111,44 @@ def test_a_run_whose_lease_is_lost_while_it_waits_for_a_worker_never_starts(memo
     assert ran == ["other"]
 
 
+@pytest.mark.parametrize("stuck_on", ["a pool", "a loop"])
+def test_a_run_that_cannot_start_is_given_back_for_another_process(memory, failures, stuck_on):
+    ran, leave = [], threading.Event()
+    undriven = tickwell.ManualExecutor(error_handler=failures.append)
+    with cf.ThreadPoolExecutor(1) as pool, running("thread") as host, running("thread") as peer:
+        pool.submit(leave.wait, PATIENCE)
+        scheduler, options = (host, {"run_on": pool}) if stuck_on == "a pool" else (undriven, {})
+        due_now(scheduler, memory, ran.append, "stuck", reruns=0, **options)
+        until(lambda: memory.last("n"))
+        due_now(peer, memory.elsewhere(), ran.append, "peer", times=1).result(PATIENCE)
+        leave.set()
+        undriven.run_due()
+        undriven.shutdown()
+    assert ran == ["peer"] and not failures and len(only(memory).history) == 1
+
+
+def test_a_loop_that_is_seldom_driven_still_gets_its_run(memory):
+    with tickwell.ManualExecutor() as executor:
+        job = due_now(executor, memory, nothing, times=1)
+        for _ in range(20):
+            time.sleep(1.2)
+            executor.run_due()
+            if job.runs:
+                break
+        assert job.runs == 1
+
+
+@pytest.mark.parametrize("ending", [{"times": 1}, {"end": datetime.now(UTC)}])
+def test_callbacks_do_not_run_on_the_pollers_thread(memory, threaded, ending):
+    added, threads = threading.Event(), []
+    memory.before = lambda _: added.wait(PATIENCE)
+    job = due_now(threaded, memory, nothing, **ending)
+    job.add_done_callback(lambda _: threads.append(threading.current_thread().name))
+    added.set()
+    until(lambda: threads)
+    assert threads != ["tickwell-claims"] and job.runs == 1
+
+
 @pytest.mark.parametrize("kind", ["workers", "loop", "run_on"])
 def test_a_process_that_is_full_takes_nothing(memory, threaded, kind):
     with tickwell.ScheduledExecutor(workers=int(kind != "loop"), slow_job=None) as full:
@@ -244,6 +282,34 @@ def test_exit_gives_a_run_back(tmp_path):
     """
     assert run_script(script, os.fspath(tmp_path / "jobs.db")).stderr == ""
     assert only(tickwell.claims.SQLiteClaims(tmp_path / "jobs.db")).state == "waiting"
+
+
+@pytest.mark.parametrize("ending", ["await app.aclose(0.01); os._exit(0)", "pass"])
+def test_an_ending_on_asyncio_gives_a_coroutine_back(tmp_path, ending):
+    script = f"""
+        import asyncio, os, sys, time, tickwell
+        from tickwell._executors import scope_close
+        store, began = tickwell.claims.SQLiteClaims(sys.argv[1]), asyncio.Event()
+        exchange = store.exchange
+        store.exchange = lambda *request: time.sleep(0.03) or exchange(*request)
+
+        @store.task("t")
+        async def task():
+            began.set()
+            await asyncio.sleep(60)
+
+        async def main():
+            app = tickwell.Scope("app", parent=tickwell.aio.AsyncioExecutor())
+            store.serve(app)
+            await task.aschedule(0)
+            await began.wait()
+            {ending}
+
+        scope_close._GIVE_BACK_NS *= 30  # The machine may be slow.
+        asyncio.run(main())
+    """
+    run_script(script, tmp_path / "jobs.db")
+    assert only(tickwell.claims.SQLiteClaims(tmp_path / "jobs.db"), "t").state == "waiting"
 
 
 @posix_only

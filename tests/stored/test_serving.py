@@ -236,6 +236,17 @@ def test_several_processes_run_each_job_once(memory):
     assert sorted(ran) == list(range(600))
 
 
+def test_a_pool_that_the_scope_has_filled_takes_nothing(memory):
+    task = memory.task("t")(nothing)
+    with cf.ThreadPoolExecutor(1) as pool, tickwell.Scope("app", run_on=pool) as app:
+        with stuck(app):
+            memory.serve(app)
+            task.schedule(0, key="k")
+            until(lambda: memory.calls > 6)
+            assert memory.commits == 1
+        until(is_done(task, "k"))
+
+
 def test_a_task_that_awaits_something_cancelled_has_failed(memory, failures):
     async def job():
         inner = asyncio.get_running_loop().create_future()

@@ -173,13 +173,21 @@ def test_a_job_whose_process_dies_is_run_again(memory, reruns, state):
 def test_each_key_has_its_own_cron_schedule(memory):
     app = App(memory)
     app.task.schedule_cron("0 9 * * *", "berlin", tz="Europe/Berlin", key=1)
-    app.task.schedule_cron("0 9 * * *", "offset", tz=timezone(timedelta(hours=2)), key=2)
+    app.task.schedule_cron("0 9 * * *", "offset", tz=timezone(2 * HOUR, "EET"), key=2)
     assert app.advance(DAY).calls == [("offset",), ("berlin",)]
     assert [run.slot.isoformat() for run in app.runs] == [
         "2026-01-01T09:00:00+02:00",
         "2026-01-01T09:00:00+01:00",
     ]
     assert app.task.get(1).schedule == "0 9 * * * Europe/Berlin"
+
+
+def test_a_schedule_that_was_spelled_otherwise_when_it_was_stored_still_runs(memory):
+    app = App(memory)
+    app.task.schedule_cron("@hourly", tz="UTC", key="k")
+    [row] = read(memory, ("t", "k"))
+    memory.exchange([Swap(row.id, row.version, row._replace(schedule="hourly"))], (), ())
+    assert len(app.advance(2 * HOUR).runs) == 2
 
 
 def test_a_cron_job_keeps_its_place_unless_its_schedule_changes(memory):
@@ -280,6 +288,42 @@ def test_an_error_says_whether_the_job_may_have_been_stored(memory):
     with pytest.raises(RuntimeError, match=r"was not stored.*allkeys-lru"):
         task.schedule(0)
     assert [job.key for job in memory.jobs()] == ["k"]
+
+
+def repeating(store, meanwhile):
+    """The reply to its next write is lost, and after a while the store sends that write again."""
+
+    def exchange(swaps, ids, scans):
+        if not swaps:
+            return real(swaps, ids, scans)
+        del store.exchange
+        real(swaps, ids, scans)
+        meanwhile()
+        return real(swaps, ids, scans)._replace(repeated=True)
+
+    real, store.exchange = store.exchange, exchange
+
+
+def test_a_write_that_the_store_repeats_is_made_once(memory):
+    app = App(memory)
+    repeating(memory, app.advance)
+    app.task.schedule(0, key="k")
+    assert len(app.advance().runs) == 1
+    app.task.schedule(60, key="k")
+    repeating(memory, app.advance)
+    assert memory.run_now("t", "k") and len(app.advance().runs) == 2
+    app.task.schedule(60, key="k")
+    repeating(memory, nothing)
+    assert app.task.cancel("k")
+
+
+def test_a_repeated_write_of_a_job_that_has_gone_is_in_doubt(memory):
+    app = App(memory, keep=0)
+    app.task.schedule(60, key="k")
+    repeating(memory, app.advance)
+    with pytest.raises(ConnectionError, match="may have been stored"):
+        memory.run_now("t", "k")
+    assert len(app.advance().runs) == 1
 
 
 def test_a_call_waits_for_a_locked_row_and_then_gives_up(memory, monkeypatch):

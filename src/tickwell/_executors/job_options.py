@@ -36,6 +36,11 @@ def configure(
     return configs.new_config(base.loop, placement, base.scope, timeout_ns, retry)
 
 
+def awaits(config: JobConfig) -> bool:
+    """Whether a coroutine would be awaited where these jobs run."""
+    return config.loop.awaits if config.placement is None else config.placement.awaits
+
+
 def placement_on(target: Executor) -> Placement:
     workers = target._own_workers() if isinstance(target, HasLoops) else None
     if workers is not None:

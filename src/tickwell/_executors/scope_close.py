@@ -4,14 +4,16 @@ at once             refuse new jobs, and cancel those that are not due
 as the rest end     make the final runs
 half the timeout    make them now, ahead of whatever still waits
 the timeout         drop what has not started, ask coroutines to stop, and say so
+a second more       wait for the stored jobs among those coroutines to be given back
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
+from tickwell._executors.job_options import awaits
 from tickwell._executors.shared import end_idle_threads
 from tickwell._futures.promise import Promise, new_promise
 from tickwell._jobs.closing import (
@@ -28,9 +30,11 @@ from tickwell._jobs.timer import call_at
 from tickwell._loop.event_loop import EventLoop
 from tickwell._placement.run_on import HasLoops
 from tickwell._util.clock import later
-from tickwell._util.durations import Duration, nonnegative_ns
+from tickwell._util.durations import SECOND, Duration, nonnegative_ns
 from tickwell._util.errors import DeadlockError, log, quote, some_of
-from tickwell._util.states import FINAL, INTERNAL, NEVER
+from tickwell._util.states import FINAL, INTERNAL, NEVER, TRIGGERED
+
+_GIVE_BACK_NS = SECOND
 
 
 class ScopeClose:
@@ -57,7 +61,10 @@ class ScopeClose:
                         return self._leave_it()
                 ended = emptied.done()
         if not ended:
-            return self._give_up()
+            if (host := self._give_up()) is not None:
+                with self._emptied(host) as emptied, suppress(DeadlockError):
+                    host.wait(emptied, _GIVE_BACK_NS)
+            return False
         with closing(end_idle_threads()) as threads:
             for thread in threads:
                 thread.join(0.01)
@@ -82,7 +89,9 @@ class ScopeClose:
                 if not emptied.done():
                     await asyncio.wait(waiting, timeout=self._rest_ns / 1e9)
                 if not emptied.done():
-                    return self._give_up()
+                    if self._give_up() is not None:
+                        await asyncio.wait(waiting, timeout=_GIVE_BACK_NS / 1e9)
+                    return False
         with closing(end_idle_threads()) as threads:
             for _ in threads:
                 await asyncio.sleep(0.001)
@@ -117,8 +126,11 @@ class ScopeClose:
             self._scope.check_empty()
         return False
 
-    def _give_up(self) -> bool:
-        """A final run that is still waiting for its turn keeps it."""
+    def _give_up(self) -> EventLoop | None:
+        """Returns the loop of a stored job's coroutine, if it has cancelled one.
+
+        A final run that is still waiting for its turn keeps it.
+        """
         scope = self._scope
         scope.gave_up = True
         tasks = tasks_of(scope)
@@ -138,11 +150,12 @@ class ScopeClose:
                 quote(scope.name),
                 some_of(names),
             )
+        stored = [job for job in tasks if job._flags & TRIGGERED and awaits(job._config)]
         for job in tasks:
             job._reconsider()
             if job in job._config.loop.run_of:
                 job._config.loop.post(job._stop)
-        return False
+        return next(iter(self._loops_of(stored)), None)
 
     def _in_own_job(self) -> bool:
         run = current_run()

@@ -22,6 +22,7 @@ from tickwell._jobs.task import LastTry, Subtask, Task, TaskFuture, new_task
 from tickwell._loop.base_loop import BaseLoop
 from tickwell._placement.external import External
 from tickwell._placement.run_on import HasLoops
+from tickwell._util import process
 from tickwell._util.errors import RejectedError, StopRepeating, quote
 from tickwell._util.states import ASAP, CANCELLED, NEVER, TRIGGERED, UNCONFIRMED, UNREAD, WITHDRAWN
 
@@ -37,7 +38,7 @@ class RunRequest(Protocol):
     key: str | None
 
     def may_start(self) -> bool:
-        """It is asked as the try begins, and again by a `run_on` that is about to call it."""
+        """It is asked at the last moment: on a process pool or Dask, that is the hand-over."""
 
     def stop_requested(self) -> bool: ...
 
@@ -66,7 +67,7 @@ class TriggeredTask(Subtask, TaskFuture[Any]):
     _unreturned: list[RunRequest]  # Whoever empties it tells the request.
 
     def _begin(self, state: int, now: int) -> bool:
-        if self._load() == state and not self.request.may_start():
+        if self._load() == state and not _asks_later(self._config) and not self.request.may_start():
             self._withdraw()
         self._began_at = now  # First, or a canceller could take it for one that never will.
         return super()._begin(state, now)
@@ -106,8 +107,11 @@ class TriggeredTask(Subtask, TaskFuture[Any]):
             self._finish(None, error, self._began_at or 0, False)
 
     def _let_go(self) -> None:
-        if not (self.done() and self._tell_returned(super()._let_go)):
+        if not (self.done() and self._tell_returned(self._let_go_later)):
             super()._let_go()
+
+    def _let_go_later(self) -> None:
+        super()._let_go()
 
     def _on_done(self) -> None:
         if self._began_at is None:
@@ -156,6 +160,13 @@ class TriggeredRun(TriggeredTask, ExtraRun):
         if self.extras.current is self:
             self.periodic._active = False  # The job is no longer running, though it stays busy.
         super()._let_go()
+
+    def _let_go_later(self) -> None:
+        """It may end the job, whose callbacks must not run on the thread of whoever asked."""
+        if self.periodic.done():
+            super()._let_go_later()
+        else:
+            self._config.loop.post(super()._let_go_later)
 
 
 class TriggeredJob(PeriodicFuture):
@@ -270,6 +281,13 @@ def _forget(tries: dict[Task, None], task: TriggeredTask) -> None:
     task._on_done()
 
 
+def _asks_later(config: JobConfig) -> bool:
+    """Whether a thread of another executor is sure to ask `_may_start`, and to do so here."""
+    placement = config.placement
+    is_near = isinstance(placement, External) and placement._is_near
+    return is_near and workers_of(config) is not None and not process.exiting
+
+
 def workers_of(config: JobConfig) -> object:
     """It is the same object for all jobs that compete for the same workers."""
     if isinstance(config.placement, External):
@@ -288,6 +306,6 @@ def free_workers(config: JobConfig, unstarted: int, unreturned: int) -> int:
             return len(inner) - unreturned
         return sum(each.free_workers() for each in filter(None, inner)) - unstarted
     if isinstance(placement, External):  # The standard pools have no public way to tell.
-        workers = getattr(target, "_max_workers", None)
-        return workers - unreturned if isinstance(workers, int) else NEVER
+        workers: int | None = getattr(target, "_max_workers", None)
+        return min(workers - unreturned, placement.free_workers()) if workers else NEVER
     return placement.free_workers() - unstarted

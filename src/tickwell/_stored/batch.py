@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from tickwell._stored.job import Job
 from tickwell._stored.row import Reply, Row, RowId, Scan, Swap, Swapped
-from tickwell._stored.rules import Terms, lapses_at
+from tickwell._stored.rules import Outage, Terms, lapses_at
 from tickwell._stored.runner import Runner
 
 MOST_ROWS = 500
@@ -12,14 +12,14 @@ MOST_TAKES = 64  # Small, so that processes share a burst.
 
 
 class Batch:
-    """`now` is the earliest that the store's clock can read, and `recovered` its last return.
+    """`now` is the earliest that the store's clock can read, and `outages` are its latest.
 
     Answers are delivered in the order in which the store worked: swaps, reads, then scans.
     """
 
-    def __init__(self, now: int, recovered: int, writable: bool) -> None:
+    def __init__(self, now: int, outages: Sequence[Outage], writable: bool) -> None:
         self.now = now
-        self.recovered = recovered
+        self.outages = outages
         self.trial = False  # Whether it is to show that the store takes writes.
         self._writable = writable
         self.swaps: dict[RowId, Swap] = {}
@@ -46,7 +46,7 @@ class Batch:
 
     def needs_trial(self, job: Job, terms: Terms) -> bool:
         """Whether `job` must first be rewritten as it is, before its lapsed lease is ended."""
-        lapsed = job.lease is not None and self.now >= lapses_at(job.lease, terms, self.recovered)
+        lapsed = job.lease is not None and self.now >= lapses_at(job.lease, terms, self.outages)
         self.trial |= lapsed and not self._writable
         return lapsed and not self._writable
 

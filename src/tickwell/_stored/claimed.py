@@ -1,7 +1,7 @@
 """One claimed cron job, as this process knows it. The poller writes it, and any thread may read."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tickwell._stored import notices, rules, slots
 from tickwell._stored.backoff import Backoff
@@ -9,7 +9,7 @@ from tickwell._stored.clock import Instant, Timekeeper
 from tickwell._stored.held import HeldTry
 from tickwell._stored.job import Job, Owed, UnreadableRowError, to_job
 from tickwell._stored.row import CLAIMED, FOREVER, Row
-from tickwell._stored.rules import Terms
+from tickwell._stored.rules import Outage, Terms
 from tickwell._stored.runner import Runner
 from tickwell._stored.slots import Offer
 from tickwell._util.errors import log, quote
@@ -119,7 +119,7 @@ class ClaimedJob:
             return slots.adopt(self.job, self.offer)
         return None
 
-    def next_look(self, now: int, recovered: int) -> int:
+    def next_look(self, now: int, outages: Sequence[Outage]) -> int:
         """When there may be something to do, or to find out. Ends the job if there never will."""
         job, offer = self.job, self.offer
         slot = offer.schedule.next_slot(now)
@@ -128,7 +128,7 @@ class ClaimedJob:
             return soonest
         extra = FOREVER if (run := self.extra) is None else run.at
         if job.lease is not None:
-            lapses = rules.lapses_at(job.lease, self._terms, recovered)
+            lapses = rules.lapses_at(job.lease, self._terms, outages)
             soonest = min(soonest, max(extra, now + _EXTRA_RUN_WAIT))
             return soonest if self.runner.is_paused() and not run else min(soonest, lapses)
         if self.runner.is_paused():
@@ -142,7 +142,7 @@ class ClaimedJob:
     def _next_start(self, job: Job, now: int) -> int:
         if job.owed is not None:
             return job.owed.at
-        if slots.correct_next_slot(job, self.offer, now) != job:
+        if slots.annotate(job, self.offer, now) != job:
             return now
         slot = self.offer.first_slot(job)
         if slot is None:
@@ -166,7 +166,7 @@ class ClaimedJob:
     def note_returned(self, held: HeldTry, now: int) -> None:
         self.backoff.note(held, now)
         ending, run = held.ending, held.run
-        if held.extra and ending is not None and ending.kind != "unstarted":
+        if held.extra and ending is not None and ending.kind not in ("unstarted", "undone"):
             self._extra = rules.next_try(run, ending) if ending.kind == "try later" else _FIRST_TRY
 
     def skipped(self) -> int:

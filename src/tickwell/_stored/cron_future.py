@@ -90,6 +90,9 @@ class ClaimedFuture(TriggeredJob):
             self._driver.poller.post(partial(action, claimed))
 
     def _out_of_slots(self) -> None:
+        self._config.loop.post(self._end_quietly)  # Its callbacks must not hold up the poller.
+
+    def _end_quietly(self) -> None:
         if not self.done():
             self._end_now(None)
 

@@ -21,7 +21,7 @@ from tickwell._stored.held import HeldTry
 from tickwell._stored.job import Job, swap
 from tickwell._stored.leases import Leases
 from tickwell._stored.row import CLAIMED, FOREVER, Row, RowId, Scan, Swapped
-from tickwell._stored.rules import Settled
+from tickwell._stored.rules import Outage, Settled
 from tickwell._stored.runner import Runner
 
 _CHECKED_IN_TURN = 16  # A row that is deleted is in no scan, so each look reads a few by name.
@@ -46,7 +46,7 @@ class CronSource:
         self._turn: deque[RowId] = deque()
         self._looking = False
         self._outdated = 0  # How many rows the last batch found changed.
-        self._recovered = 0
+        self._outages: Sequence[Outage] = ()
 
     def add(self, job: ClaimedJob) -> None:
         self._jobs.setdefault(job.id, []).append(job)
@@ -93,7 +93,7 @@ class CronSource:
         return soonest
 
     def plan_swaps(self, batch: Batch) -> None:
-        self._recovered = batch.recovered
+        self._outages = batch.outages
         for job in list(itertools.islice(self._new, MOST_ROWS)):
             del self._new[job]
             if self._is_free(batch, job) and (first := job.first_job()) is not None:
@@ -152,10 +152,10 @@ class CronSource:
         extra = asked if (asked := job.extra) is not None and asked.at <= now else None
         settled, run = Settled(stored), None
         if not job.runner.is_paused():
-            settled = rules.settle(stored, terms, now, batch.recovered)
+            settled = rules.settle(stored, terms, now, batch.outages)
             run = settled.job and rules.ready(settled.job, now)
         if extra is not None and not (run and job.ran_extra_last):  # They take turns.
-            settled = rules.settle(stored, terms._replace(offer=None), now, batch.recovered)
+            settled = rules.settle(stored, terms._replace(offer=None), now, batch.outages)
             run = extra if settled.job and settled.job.lease is None else None
         if run and self._leases.must_wait(run):
             self._sleep(job, now + _BLOCKED_WAIT)
@@ -206,7 +206,7 @@ class CronSource:
                 job.wake = FOREVER
                 self._new[job] = None
             else:
-                self._sleep(job, max(job.next_look(now, self._recovered), job.backoff.until))
+                self._sleep(job, max(job.next_look(now, self._outages), job.backoff.until))
 
     def _sleep(self, job: ClaimedJob, until: int) -> None:
         if until != job.wake:

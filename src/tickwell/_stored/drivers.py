@@ -1,6 +1,7 @@
 """What calls a poller: a thread of its own in real time, and an executor's loop in virtual time."""
 
 import threading
+import time
 from collections.abc import Callable
 from random import Random
 from typing import Protocol
@@ -9,11 +10,13 @@ from weakref import WeakSet
 from tickwell._stored.claimed import ClaimedJob
 from tickwell._stored.clock import StoreClock, VirtualStoreClock
 from tickwell._stored.cron_source import CronSource
+from tickwell._stored.leases import Leases
 from tickwell._stored.poller import Backend, Poller
 from tickwell._stored.row import FOREVER
 from tickwell._stored.rules import Terms
 from tickwell._stored.runner import Runner
 from tickwell._stored.task_source import TaskSource
+from tickwell._util import process
 from tickwell._util.durations import SYSTEM_CLOCK, Clock
 from tickwell._util.errors import log
 from tickwell._util.threads import Wakeup, start_thread
@@ -61,6 +64,7 @@ class ThreadDriver(Driver):
         self._thread: threading.Thread | None = None
         self._needs_thread = True
         self._runners: WeakSet[Runner] = WeakSet()
+        self._at_exit = _AtExit(poller.leases)
 
     def join(self, runner: Runner, action: Callable[[], object]) -> None:
         with self._lock:
@@ -91,6 +95,7 @@ class ThreadDriver(Driver):
                 if self.poller.is_idle() and self._retire():
                     return
             except Exception:
+                self.poller.leases.doubt_all()
                 log.exception("the poller of a store has failed, and goes on after a pause")
                 wait_ns = self._poll_ns
             self._sleep(min(now() + wait_ns, next_look))
@@ -109,6 +114,33 @@ class ThreadDriver(Driver):
         with self._lock:
             self._needs_thread = self.poller.is_idle()
             return self._needs_thread
+
+
+class _AtExit(process.Handler):
+    """Exit waits for the last writes, which an executor whose asyncio loop has gone cannot."""
+
+    wave = process.LAST + 1
+
+    def __init__(self, leases: Leases) -> None:
+        self._leases: Leases | None = leases
+        self._give_up = 0
+        process.register(self)
+
+    def terminated(self) -> bool:
+        return self._leases is None
+
+    def after_fork(self) -> None:
+        self._leases = None
+
+    def begin_exit(self) -> None:
+        self._give_up = SYSTEM_CLOCK.now_ns() + _CLOSE_PATIENCE * 1000
+
+    def finish_exit(self) -> bool:
+        unwritten = self._leases is not None and self._leases.has_unwritten()
+        return not unwritten or SYSTEM_CLOCK.now_ns() > self._give_up
+
+    def pause(self) -> None:
+        time.sleep(0.002)
 
 
 class VirtualLoop(Protocol):

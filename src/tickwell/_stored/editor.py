@@ -4,16 +4,17 @@ import time
 from collections.abc import Callable
 
 from tickwell._stored.clock import StoreClock
-from tickwell._stored.job import Job, UnreadableRowError, swap, to_job
+from tickwell._stored.job import Job, UnreadableRowError, random_id, swap, to_job
 from tickwell._stored.notices import job_label
 from tickwell._stored.poller import Backend
-from tickwell._stored.row import NotSentError, Row, RowId, Swap, Swapped
+from tickwell._stored.row import NotSentError, Reply, Row, RowId, Swap, Swapped
 from tickwell._util.durations import SECOND, SYSTEM_CLOCK, Clock
 
 Rule = Callable[[Job | None, int], Job | None]
 
 _PATIENCE_NS = 5 * SECOND
 _BUSY_WAIT_S = 0.02
+_LOCKED = "a transaction has had its row locked for 5 s: if that is yours, pass it as connection="
 
 
 class Change:
@@ -31,6 +32,7 @@ class Change:
         self.old: Job | None = None
         self.now = 0
         self.swap: Swap | None = None
+        self._token = random_id()
         self._rule = rule
         self._overwrites = overwrites
 
@@ -43,9 +45,18 @@ class Change:
             if not self._overwrites:
                 return None
         new = self._rule(self.old, self.now)
+        if new is not None and self.old is not None:
+            new = new._replace(edit=self.old.edit)
         if new != self.old or (row is not None and self.old is None):
-            self.swap = swap(self.id, row, new)
+            self.swap = swap(self.id, row, new and new._replace(edit=self._token))
         return self.swap
+
+    def is_in(self, row: Row | None) -> bool:
+        """Whether `row` has this change in it, whatever has been run since."""
+        try:
+            return row is not None and to_job(row).edit == self._token
+        except UnreadableRowError:
+            return False
 
 
 class Editor:
@@ -69,33 +80,33 @@ class Editor:
             row = None if likely_new and knows_time else self.read(change.id)
             while (wanted := change(row, self._clock.latest())) is not None:
                 in_doubt = True
-                swapped = self._swap(wanted)
-                if swapped is Swapped.DONE:
+                reply = self._swap(wanted)
+                if reply.swapped[0] is Swapped.DONE:
                     return
-                if swapped is Swapped.BUSY:
+                in_doubt, busy = reply.repeated, reply.swapped[0] is Swapped.BUSY
+                if busy:
                     time.sleep(_BUSY_WAIT_S)
                 row = self.read(change.id)
-                if row and wanted.row and row.version == wanted.row.version:
-                    return  # The store had lost a reply, and repeated the swap.
+                if change.is_in(row) or (in_doubt and row is None and wanted.row is None):
+                    return  # The store had lost a reply, and its first swap had won.
+                if in_doubt and row is None and not busy:  # It may have run, and been deleted.
+                    raise ConnectionError("a reply was lost, and the job has gone since")
                 in_doubt = False
                 if SYSTEM_CLOCK.now_ns() > give_up:
-                    raise TimeoutError(
-                        "another transaction has had its row locked for 5 s: if that is yours, "
-                        "pass it as connection="
-                    )
+                    raise TimeoutError(_LOCKED if busy else "others kept changing it for 5 s")
         except _UnsentError as unsent:
             raise _explain(change.id, unsent.args[0], False) from unsent.args[0]
         except Exception as error:
             raise _explain(change.id, error, in_doubt) from error
 
-    def _swap(self, wanted: Swap) -> Swapped:
+    def _swap(self, wanted: Swap) -> Reply:
         asked = self._clock.instant()
         try:
             reply = self._store.exchange((wanted,), (), ())
         except NotSentError as error:
             raise _UnsentError(error) from None
         self._clock.note(asked, reply.now)
-        return reply.swapped[0]
+        return reply
 
 
 class _UnsentError(Exception):

@@ -11,6 +11,7 @@ from tickwell._jobs.retry import Retry
 from tickwell._jobs.timer import call_at
 from tickwell._loop.event_loop import EventLoop
 from tickwell._stored.room import Room, room_for
+from tickwell._stored.row import FOREVER
 from tickwell._stored.runner import Request
 from tickwell._util.clock import later
 from tickwell._util.states import NEVER
@@ -46,13 +47,15 @@ class EngineRunner:
     def free_workers(self) -> int:
         return 0 if self._job._is_held_up(self._config) else self.pool.free(self._config)
 
-    def start(self, request: Request, late: int) -> None:
+    def start(self, request: Request, late: int) -> int:
         attempt = EngineTry(request, self.pool, self._config.loop, late)
         try:
             self._launch(attempt, request.args)
         except BaseException:
-            self.pool.leave(attempt, 0)
+            self.pool.leave(attempt, None)
             raise
+        # Virtual time would leap past any limit while a real thread was waking.
+        return FOREVER if in_virtual_time(self._config.loop) else self.pool.patience_ns // 1000
 
     def retry_wait(self, error: BaseException, failures: int) -> int | None:
         if self._retry is None:
@@ -78,13 +81,15 @@ class EngineTry(RunRequest):
         self._request = request
         self._room = room
         self._loop = loop
-        self._started = NEVER
-        room.enter(self)
+        self._started: int | None = None
+        room.enter(self, loop.now())
 
     def may_start(self) -> bool:
-        self._room.start(self)
-        self._started = self._loop.now()
-        return self._request.may_start(self.is_wanted is None or self.is_wanted())
+        now = self._loop.now()
+        self._room.reach_front(self, now)
+        allowed = self._request.may_start(self.is_wanted is None or self.is_wanted())
+        self._started = now if allowed else None
+        return allowed
 
     def stop_requested(self) -> bool:
         return self._request.stop_requested()
@@ -99,7 +104,7 @@ class EngineTry(RunRequest):
         return self._request.ended(error, timed_out)
 
     def returned(self, then: Callable[[], None] | None = None) -> None:
-        self._room.leave(self, self._loop.now() - self._started)
+        self._room.leave(self, None if self._started is None else self._loop.now() - self._started)
         self._request.returned(then)
 
 

@@ -2,6 +2,7 @@
 
 The scheduler's threads write `started`, `ending` and `refusal`, and then call `returned`, which
 hands the try to the poller. The poller writes only `lease`, whole, which they read.
+Starting the try races with the poller's abandoning it, and one `setdefault` picks the winner.
 """
 
 import traceback
@@ -18,6 +19,7 @@ from tickwell._stored.view import moment
 from tickwell._util.errors import StopRepeating, is_ctrl_c
 
 _LONGEST_ERROR = 4000
+_SCHEDULER, _POLLER = object(), object()
 
 
 class HeldTry:
@@ -38,13 +40,14 @@ class HeldTry:
         self.args = args
         self.terms = terms
         self.runner = runner
-        self.started = False
+        self.started = self.is_over = False
         self.ending: Ending | None = None
         self.refusal: BaseException | None = None
         self.unreported: BaseException | None = None  # It was passed over, for a later try.
         self.then: Callable[[], None] | None = None
         self._clock = clock
         self._on_return = on_return
+        self._owner: dict[None, object] = {}
         self._turned_away = False
         self._told_to_stop = False
 
@@ -59,7 +62,8 @@ class HeldTry:
 
     def may_start(self, wanted: bool = True) -> bool:
         withdrawn = not self.extra and (self.lease.last or self.runner.is_paused())
-        self.started = wanted and not withdrawn and self.runner.is_open() and self.holds_lease()
+        allowed = wanted and not withdrawn and self.runner.is_open() and self.holds_lease()
+        self.started = allowed and self._falls_to(_SCHEDULER)
         return self.started
 
     def turned_away(self) -> None:
@@ -98,16 +102,30 @@ class HeldTry:
         return self._end("failed", error) if wait is None else self._end("try later", error, wait)
 
     def returned(self, then: Callable[[], None] | None = None) -> None:
-        self.args, self.then = (), then
-        if self.ending is None:
-            self.started = False  # A cancel may have won, after `may_start`.
-            self._end("unstarted")
-        self._on_return(self)
+        if self._falls_to(_SCHEDULER):
+            if self.ending is None:
+                self.started = False  # A cancel may have won, after `may_start`.
+                self._end("unstarted")
+            self.then = then
+            self._hand_back()
+        elif then is not None:
+            then()
 
-    def undo(self) -> None:
-        """In place of offering it to the scheduler."""
-        self._end("undone")
-        self.returned()
+    def is_waiting(self) -> bool:
+        return not self._owner
+
+    def abandon(self) -> None:
+        """For the poller: it will never start, unless it has already."""
+        if self._falls_to(_POLLER):
+            self._end("undone")
+            self._hand_back()
+
+    def _falls_to(self, side: object) -> bool:
+        return self._owner.setdefault(None, side) is side
+
+    def _hand_back(self) -> None:
+        self.args, self.is_over = (), True
+        self._on_return(self)
 
     def _end(self, kind: Kind, error: BaseException | None = None, wait: int = 0) -> bool:
         now = self._clock.earliest()

@@ -68,6 +68,8 @@ class Job(NamedTuple):
     cancelled: bool = False  #: the row stays only for its lease
     delete_at: int | None = None
     history: tuple[Try, ...] = ()
+    offered: tuple[str, int] | None = None  #: another schedule, and since when a process has had it
+    edit: int | None = None  #: random, and new at each call that changes the job
 
     @property
     def id(self) -> RowId:
@@ -147,6 +149,9 @@ def to_job(row: Row) -> Job:
         data = json.loads(row.data)
         if "cron" in data:
             data["cron"] = tuple(data["cron"])
+        if "offered" in data:
+            schedule, since = data["offered"]
+            data["offered"] = (schedule, int(since))
         if "owed" in data:
             data["owed"] = Owed(*data["owed"])
         if "lease" in data:
@@ -156,7 +161,7 @@ def to_job(row: Row) -> Job:
             data["history"] = tuple([Try(*each) for each in data["history"]])
         job = Job(row.name, row.key, row.args, row.schedule, **data)
         _check_numbers(job)
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise UnreadableRowError(f"the job's row cannot be read: {error}") from error
     return job
 

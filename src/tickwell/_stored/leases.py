@@ -1,7 +1,5 @@
 """The leases that this process holds: it takes, renews and ends them. Only the poller calls it.
 
-    taking --> running --> returned --> released
-
 Whenever a swap loses, or its reply is lost, the row is read again, and we go on if our token is
 in it. Nothing else tells whether we hold a job.
 """
@@ -11,12 +9,12 @@ import socket
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 from tickwell._stored import notices, rules
 from tickwell._stored.batch import Batch
 from tickwell._stored.clock import Timekeeper
 from tickwell._stored.held import HeldTry
+from tickwell._stored.holding import Holding, Phase, Taker
 from tickwell._stored.job import DIED, Job, Owed, UnreadableRowError, random_id, swap, to_job
 from tickwell._stored.row import FOREVER, Row, RowId, Swapped
 from tickwell._stored.rules import Settled, Terms
@@ -25,62 +23,13 @@ from tickwell._stored.runner import Runner
 _BUSY_WAIT = 100_000
 
 
-class Taker(Protocol):
-    """Whoever chose to take a job."""
-
-    def has_room(self) -> bool:
-        """Whether a try may start, whose taking was in doubt for a while."""
-
-    def on_started(self, held: HeldTry) -> None: ...
-
-    def on_returned(self, held: HeldTry) -> None:
-        """It comes after each `on_started`, and before the outcome is written."""
-
-    def on_lost_race(self, held: HeldTry, swapped: Swapped) -> None: ...
-
-    def on_released(self, held: HeldTry, row: Row | None) -> None:
-        """`row` is the latest that we know of."""
-
-
-class _Holding:
-    def __init__(
-        self, held: HeldTry, taker: Taker, before: Row, settled: Settled, job: Job, row: Row
-    ) -> None:
-        self.held = held
-        self.taker = taker
-        self.before = before
-        self.job = job
-        self.row = row
-        self.unannounced: Settled | None = settled  # None once the taking is confirmed.
-        self.in_doubt = False
-        self.running = False
-        self.returned_at: int | None = None
-        self.not_before = 0
-        self.let_close: Callable[[], None] | None = held.runner.hold()
-
-    def renew_at(self) -> int:
-        return self.held.lease.expires - self.held.terms.lease * 2 // 3
-
-    def longest_wait(self, now: int) -> int:
-        """We must be back before the lease lapses, or within the third of one that others wait."""
-        left = self.held.lease.expires - now
-        wait = self.held.terms.lease // 6
-        return max(min(wait, left // 2) if left > 0 else wait, min(wait, _BUSY_WAIT), 1000)
-
-    def stop_holding_close(self) -> None:
-        let_close, self.let_close = self.let_close, None
-        then, self.held.then = self.held.then, None
-        for call in filter(None, (then, let_close)):
-            call()
-
-
 class Leases:
     def __init__(self, clock: Timekeeper, wake: Callable[[], None], close_patience: int) -> None:
         self._close_patience = close_patience
         self._clock = clock
         self._wake = wake
         self._holder = f"{socket.gethostname()}:{os.getpid()}"
-        self._holdings: dict[RowId, _Holding] = {}
+        self._holdings: dict[RowId, Holding] = {}
         self._just_started: list[HeldTry] = []
         self._returned: deque[HeldTry] = deque()  # Any thread appends.
 
@@ -123,7 +72,7 @@ class Leases:
         change = swap(old.id, old, job)
         assert change.row is not None
         held = HeldTry(old.id, lease, args, terms, runner, self._clock, self._on_return)
-        holding = self._holdings[old.id] = _Holding(held, taker, old, settled, job, change.row)
+        holding = self._holdings[old.id] = Holding(held, taker, old, settled, job, change.row)
         batch.use_worker(runner)
         batch.swap(change, partial(self._on_taken, holding))
 
@@ -132,49 +81,55 @@ class Leases:
         if holding := self._holdings.get(row_id):
             holding.in_doubt = True
 
+    def doubt_all(self) -> None:
+        for holding in self._holdings.values():
+            holding.in_doubt = True
+
+    def has_unwritten(self) -> bool:
+        """From any thread: whether we hold a job with no try in progress."""
+        return any(each.is_awaited() for each in list(self._holdings.values()))
+
     def collect(self, now: int) -> bool:
-        """Take in the tries that have returned. Returns whether there were any."""
+        """Take in the tries that are over, or have waited too long. Returns whether any were."""
+        for each in self._holdings.values():
+            if each.abandon_at() <= now:
+                each.held.abandon()
         found, self._just_started = bool(self._returned), []
         while self._returned:
             held = self._returned.popleft()
-            holding = self._holdings[held.id]
-            holding.returned_at = now
-            if holding.running:
-                holding.running = False
+            if (holding := self._holdings.get(held.id)) is None:
+                continue
+            if holding.phase in (Phase.RUNNING, Phase.LOST):
                 holding.taker.on_returned(held)
+            holding.phase, holding.since = Phase.ENDING, now
             if held.refusal is not None:
                 held.runner.report(held.refusal, held.id[1])
         return found
 
     def plan(self, batch: Batch) -> None:
-        now, holdings = batch.now, self._holdings.values()
-        renewing = any(h.running and max(h.renew_at(), h.not_before) <= now for h in holdings)
-        for holding in list(holdings):
-            if now < holding.not_before and not (holding.returned_at and holding.in_doubt):
-                continue
+        now = batch.now
+        holdings = [each for each in self._holdings.values() if each.next_time() <= now]
+        if any(each.phase is Phase.RUNNING and not each.in_doubt for each in holdings):
+            everyone = self._holdings.values()  # One renewal is due, so they all are made.
+            holdings = [h for h in everyone if h.phase is not Phase.LOST and h.busy_until <= now]
+        for holding in holdings:
+            held = holding.held
             if holding.in_doubt:
-                batch.read(holding.held.id, partial(self._on_read, holding))
-            elif holding.returned_at is not None:
+                batch.read(held.id, partial(self._on_read, holding))
+            elif holding.phase is Phase.ENDING:
                 self._finish(batch, holding)
-            elif renewing:
-                job = rules.renew(holding.job, holding.held.lease, holding.held.terms, now)
-                self._write(batch, holding, job)
+            else:
+                self._write(batch, holding, rules.renew(holding.job, held.lease, held.terms, now))
 
     def next_time(self) -> int:
-        return min(map(self._next_time, self._holdings.values()), default=FOREVER)
-
-    def _next_time(self, holding: _Holding) -> int:
-        if holding.returned_at is not None and holding.in_doubt:
-            return 0
-        urgent = holding.in_doubt or holding.returned_at is not None
-        return max(0 if urgent else holding.renew_at(), holding.not_before)
+        holdings = self._holdings.values()
+        return min((min(h.next_time(), h.abandon_at()) for h in holdings), default=FOREVER)
 
     def stop_waiting(self, now: int) -> None:
         """After a write that failed: a store in trouble must not hold up an ending for ever."""
         for holding in list(self._holdings.values()):
-            held = holding.held
-            idle_since = held.lease.started if holding.unannounced else holding.returned_at
-            if idle_since is None or now < idle_since + self._close_patience:
+            held, idle = holding.held, holding.phase in (Phase.TAKING, Phase.ENDING)
+            if not idle or now < holding.since + self._close_patience:
                 continue
             holding.stop_holding_close()
             if not held.runner.is_open() and not held.holds_lease():
@@ -186,7 +141,7 @@ class Leases:
         self._returned.append(held)
         self._wake()
 
-    def _on_taken(self, holding: _Holding, swapped: Swapped | None) -> None:
+    def _on_taken(self, holding: Holding, swapped: Swapped | None) -> None:
         if swapped is Swapped.DONE:
             self._start(holding, True)
             return
@@ -196,41 +151,39 @@ class Leases:
         if swapped is Swapped.BUSY:
             self._release(holding, holding.before)
 
-    def _start(self, holding: _Holding, has_room: bool) -> None:
-        held, settled, holding.unannounced = holding.held, holding.unannounced, None
-        assert settled is not None
-        notices.announce(held.id, settled, held.terms, held.runner)
-        late = self._clock.earliest() - held.run.at  # It is negative if the clock has stepped back.
+    def _start(self, holding: Holding, has_room: bool) -> None:
+        held, now = holding.held, self._clock.earliest()
+        notices.announce(held.id, holding.settled, held.terms, held.runner)
         if not held.holds_lease():
             notices.warn_lost_lease(held.id, "it must take it again: the store was slow to answer")
-        if late < 0 or not has_room or not held.holds_lease():
-            held.undo()
+        if now < held.run.at or not has_room or not held.holds_lease():  # A clock can step back.
+            held.abandon()
             return
-        holding.running = True
+        holding.phase = Phase.RUNNING
         self._just_started.append(held)
         holding.taker.on_started(held)
         try:
-            held.runner.start(held, late)
+            holding.start_by = rules.later(now, held.runner.start(held, now - held.run.at))
         except Exception as error:
             held.turned_away()
             held.ended(error)
             held.returned()
 
-    def _finish(self, batch: Batch, holding: _Holding) -> None:
+    def _finish(self, batch: Batch, holding: Holding) -> None:
         held = holding.held
         assert held.ending is not None
         self._write(batch, holding, rules.finish(holding.job, held.lease, held.terms, held.ending))
 
-    def _write(self, batch: Batch, holding: _Holding, job: Job | None) -> None:
+    def _write(self, batch: Batch, holding: Holding, job: Job | None) -> None:
         change = swap(holding.held.id, holding.row, job)
         batch.swap(change, partial(self._on_written, holding, job, change.row))
 
     def _on_written(
-        self, holding: _Holding, job: Job | None, row: Row | None, swapped: Swapped | None
+        self, holding: Holding, job: Job | None, row: Row | None, swapped: Swapped | None
     ) -> None:
         held = holding.held
         if swapped is Swapped.BUSY:
-            holding.not_before = self._clock.earliest() + _BUSY_WAIT
+            holding.busy_until = self._clock.earliest() + _BUSY_WAIT
             self.stop_waiting(self._clock.earliest())
         elif swapped is not Swapped.DONE:
             holding.in_doubt = True
@@ -239,21 +192,20 @@ class Leases:
         else:
             self._release(holding, row)
 
-    def _on_read(self, holding: _Holding, row: Row | None) -> None:
+    def _on_read(self, holding: Holding, row: Row | None) -> None:
         held, job = holding.held, _job_of(row)
         if row and job and job.lease and job.lease.token == held.lease.token:
             holding.job, holding.row, held.lease, holding.in_doubt = job, row, job.lease, False
-            if holding.unannounced:
+            if holding.phase is Phase.TAKING:
                 self._start(holding, holding.taker.has_room() and held.runner.free_workers() > 0)
-        elif holding.running:  # It stays here until it returns, so that we never overlap it.
-            held.lease = held.lease._replace(expires=0)
-            holding.not_before = FOREVER
+        elif holding.phase is Phase.RUNNING:
+            holding.phase, held.lease = Phase.LOST, held.lease._replace(expires=0)
         else:
             if job is not None and _is_recorded_as_dead(job, held):
                 notices.warn_lost_lease(held.id, "its outcome is not recorded")
             self._release(holding, row)
 
-    def _release(self, holding: _Holding, row: Row | None) -> None:
+    def _release(self, holding: Holding, row: Row | None) -> None:
         held = holding.held
         if self._holdings.pop(held.id, None) is None:
             return

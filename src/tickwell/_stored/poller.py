@@ -108,7 +108,7 @@ class Poller:
 
     def _plan(self) -> Batch:
         writable = self._monotonic() < self._outages.writable_until
-        batch = Batch(self.clock.earliest(), self._outages.recovered, writable)
+        batch = Batch(self.clock.earliest(), self._outages.past, writable)
         self.leases.plan(batch)
         for source in self._sources:
             if self._outages.answering:
@@ -126,20 +126,19 @@ class Poller:
         except Exception as error:
             batch.fail()
             longest_wait = self.leases.longest_wait(self.clock.latest())
-            self._outages.note_failure(self._monotonic(), batch.trial, longest_wait)
+            self._outages.note_failure(batch, self._monotonic(), longest_wait)
             self._report(error)
             self.leases.stop_waiting(self.clock.earliest())
             return
         self.clock.note(asked, reply.now)
-        self._outages.note_answer(
-            asked.monotonic, self._monotonic(), batch.trial, self.clock.earliest()
-        )
+        self._outages.note_answer(batch, asked.monotonic, self._monotonic(), self.clock.earliest())
         batch.deliver(reply)
         if not self._checked:
             self._checked = True
             try:
                 self._store._check_durable()
             except Exception as error:
+                self._checked = not isinstance(error, OSError)  # That one was no verdict.
                 self._report(error)
 
     def _report(self, error: Exception) -> None:

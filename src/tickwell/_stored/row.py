@@ -90,6 +90,7 @@ class Reply(NamedTuple):
     swapped: Sequence[Swapped]  #: one for each swap, in order
     found: Sequence[Row]  #: those of the rows asked for by id that exist, in any order
     scanned: Sequence[Sequence[Row]]  #: one for each scan, in order
+    repeated: bool = False  #: whether the swaps were sent again, after a reply was lost
 
 
 #: From a row, or None if there is none, and the store's clock, to the swap to make, if any. It may

@@ -7,6 +7,7 @@
 A rule that returns None has the row deleted.
 """
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tickwell._stored import slots
@@ -21,7 +22,7 @@ Kind = Literal[
     "try later",
     "interrupted",  # It had started, and was cancelled, or raised after it was asked to stop.
     "unstarted",  # It was refused, or its process stopped first.
-    "undone",  # It was never offered to the scheduler, so it is as if it had not been taken.
+    "undone",  # No worker came to it in time, so it is as if it had not been taken.
 ]
 
 _FREE_GIVE_BACKS = 9
@@ -45,6 +46,13 @@ class Ending(NamedTuple):
     wait: int = 0  #: before the next try
 
 
+class Outage(NamedTuple):
+    """From a store's last answer to this process, until its next."""
+
+    start: int
+    end: int
+
+
 class Settled(NamedTuple):
     """A job as it stands at some time, and what whoever stores that must report."""
 
@@ -57,16 +65,21 @@ def later(now: int, duration: int) -> int:
     return min(now + duration, FOREVER)
 
 
-def lapses_at(lease: Lease, terms: Terms, recovered: int) -> int:
-    """Its holder is given time to get the store back too, if we lost it until `recovered`."""
-    return max(lease.expires, recovered and later(recovered, terms.lease // 3))
+def lapses_at(lease: Lease, terms: Terms, outages: Sequence[Outage]) -> int:
+    """After an outage its holder has a third of a lease in which to get the store back too.
+
+    A brief one that began after the expiry earns it nothing, or a flaky store would for ever.
+    """
+    grace = terms.lease // 3
+    ends = (end for start, end in outages if start <= lease.expires or end - start >= grace)
+    return max([lease.expires, *(later(end, grace) for end in ends)])
 
 
-def settle(job: Job, terms: Terms, now: int, recovered: int) -> Settled:
+def settle(job: Job, terms: Terms, now: int, outages: Sequence[Outage]) -> Settled:
     """Do all that the passing of time asks for. If the job is then `ready`, take it at once."""
     lapsed = job.lease
     if lapsed is not None:
-        if now < lapses_at(lapsed, terms, recovered):
+        if now < lapses_at(lapsed, terms, outages):
             return Settled(job)
         released = _lapse(job, lapsed, terms, now)
         if released is None:
@@ -92,7 +105,7 @@ def _choose_slot(job: Job, offer: Offer, now: int) -> tuple[Job, int | None]:
         return slots.owe_slot(job, offer, slot), None
     if run is not None and not run.asked and offer.too_late(run.slot or 0, now):
         return _abandon(job), run.slot
-    return slots.correct_next_slot(job, offer, now), None
+    return slots.annotate(job, offer, now), None
 
 
 def _abandon(job: Job) -> Job:

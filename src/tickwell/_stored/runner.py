@@ -58,8 +58,11 @@ class Runner(Protocol):
 
     def free_workers(self) -> int: ...
 
-    def start(self, request: Request, late: int) -> None:
-        """Start a try, which was due `late` microseconds ago. If it raises, none was started."""
+    def start(self, request: Request, late: int) -> int:
+        """Offer a try that was due `late` microseconds ago. Returns how long it may wait to start.
+
+        If this raises, the request hears nothing more.
+        """
 
     def retry_wait(self, error: BaseException, failures: int) -> int | None:
         """Microseconds until the next try, or None for none. The user's code in it may raise."""

@@ -18,10 +18,11 @@ class Schedule:
     def __init__(self, cron: Cron) -> None:
         self.cron = cron
         tz = cron.to_datetime(0).tzinfo
-        self.text = f"{cron.expression} {cron.zone_name or _describe(tz)}"
         zone: str | int | None = cron.zone_name
         if zone is None and isinstance(tz, timezone):
             zone = int(tz.utcoffset(None).total_seconds())
+            tz = timezone(timedelta(seconds=zone))  # Its name, such as CET, is not stored.
+        self.text = f"{cron.expression} {cron.zone_name or _describe(tz)}"
         start, end = (None if t is None else t // 1000 for t in (cron.start, cron.end))
         self.spec = None if zone is None else (cron.expression, zone, start, end)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from tickwell._executors.job_options import configure
+from tickwell._executors.job_options import awaits, configure
 from tickwell._executors.repeating import Repeating
 from tickwell._executors.shared import blocking
 from tickwell._executors.triggered import TriggeredJob
@@ -93,12 +93,12 @@ class Server(TriggeredJob):
     def runner_for(self, task: Registered) -> EngineRunner:
         base, run_on = self._config, task.run_on
         is_async = inspect.iscoroutinefunction(task.fn)
-        if run_on is None and is_async and not _awaits(base):
+        if run_on is None and is_async and not awaits(base):
             run_on = "loop"
         elif run_on is None and not is_async and not self._has_run_on:
             run_on = blocking()
         config = configure(base, run_on, task.timeout, None)
-        if is_async and not _awaits(config):
+        if is_async and not awaits(config):
             raise TypeError(
                 f"the task {quote(task.name)} is an `async def`, and nothing here would await it: "
                 "serve it on a tickwell.aio.AsyncioExecutor, or a Scope whose parent is one, and "
@@ -133,10 +133,6 @@ class Server(TriggeredJob):
 
     def _schedule_text(self) -> str:
         return "as stored"
-
-
-def _awaits(config: JobConfig) -> bool:
-    return config.loop.awaits if config.placement is None else config.placement.awaits
 
 
 def _nothing() -> None:

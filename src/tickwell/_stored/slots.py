@@ -22,8 +22,11 @@ class Offer(NamedTuple):
 
     def floor(self, job: Job) -> int:
         """The process offers the slots after this time."""
-        same = job.schedule == self.schedule.text
-        return max(job.passed, self.skip_until, min(job.since, self.since) if same else self.since)
+        since = self.since
+        for text, began in filter(None, [(job.schedule, job.since), job.offered]):
+            if text == self.schedule.text:
+                since = min(since, began)
+        return max(job.passed, self.skip_until, since)
 
     def first_slot(self, job: Job) -> int | None:
         return self.schedule.next_slot(self.floor(job))
@@ -70,7 +73,7 @@ def with_schedule(job: Job, schedule: Schedule, since: int) -> Job:
 def pass_slot(job: Job, offer: Offer, slot: int) -> Job:
     """Nobody may take `slot`, or an earlier one, from now on. The row gets the offer's schedule."""
     since = job.since if job.schedule == offer.schedule.text else offer.since
-    return with_schedule(job._replace(passed=slot), offer.schedule, since)
+    return with_schedule(job._replace(passed=slot, offered=None), offer.schedule, since)
 
 
 def owe_slot(job: Job, offer: Offer, slot: int) -> Job:
@@ -92,7 +95,20 @@ def abandoned_at(job: Job, offer: Offer) -> int:
     return 0 if job.next_slot is None else job.next_slot + patience
 
 
-def correct_next_slot(job: Job, offer: Offer, now: int) -> Job:
+def annotate(job: Job, offer: Offer, now: int) -> Job:
+    """What a process notes in a row that has no slot due. It changes no process's slots."""
+    return _correct_next_slot(_note_offer(job, offer), offer, now)
+
+
+def _note_offer(job: Job, offer: Offer) -> Job:
+    """A new schedule is the row's only from its first slot, which must survive a restart too."""
+    text, noted = offer.schedule.text, job.offered
+    if text == job.schedule or (noted and (noted[0] == text or noted[1] >= offer.since)):
+        return job
+    return job._replace(offered=(text, offer.since))
+
+
+def _correct_next_slot(job: Job, offer: Offer, now: int) -> Job:
     """Keep a job from looking overdue, or done, for want of a slot that nobody offers.
 
     `next_slot` is for operators and scans, and no rule depends on it.

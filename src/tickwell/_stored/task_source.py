@@ -155,7 +155,7 @@ class TaskSource:
             job = to_job(row)
             terms = _terms_of(job, window.terms)
             trial = batch.needs_trial(job, terms)
-            settled = Settled(job) if trial else rules.settle(job, terms, now, batch.recovered)
+            settled = Settled(job) if trial else rules.settle(job, terms, now, batch.outages)
             run = settled.job and rules.ready(settled.job, now)
             args = decode(row.args) if run else ()
         except UnreadableRowError as error:
@@ -166,8 +166,8 @@ class TaskSource:
         elif run:
             self._leases.take(batch, row, settled, terms, runner, self, args)
             return True
-        elif not trial and settled.job == job and job.lease is not None and job.due == row.due:
-            self._avoid(row.id)  # Its holder still has time to get the store back.
+        elif not trial and settled.job == job and job.due == row.due:
+            self._avoid(row.id)  # Most likely, its holder still has time to get the store back.
         else:
             self._deleted += settled.job is None
             announce = partial(notices.announce, row.id, settled, terms, runner)
@@ -237,6 +237,6 @@ def _terms_of(job: Job, terms: Terms) -> Terms:
     if job.cron is None:
         return terms
     try:
-        return terms._replace(offer=Offer(from_spec(job.cron), catch_up=job.catch_up))
+        return terms._replace(offer=Offer(from_spec(job.cron), job.since, catch_up=job.catch_up))
     except (ValueError, TypeError, OverflowError) as error:
         raise UnreadableRowError(f"the job's schedule cannot be read: {error}") from error

@@ -243,6 +243,7 @@ class Process:
         self.busy += 1
         assert self.busy <= WORKERS, "a full process took a job"
         self.after(self.world.random.randrange(1, 5000), self._begin, request)
+        return SECOND
 
     def _begin(self, request):
         if request.may_start():
