@@ -80,13 +80,13 @@ _COPY = """
 WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
 INSERT INTO tickwell_jobs
 SELECT name, {key}, version, state, due + n, next_run, schedule, outcome, finished, args, data
-FROM numbers, (SELECT * FROM tickwell_jobs LIMIT 1) one ORDER BY 2
+FROM numbers, (SELECT * FROM tickwell_jobs LIMIT 1) one
 """
 _COPY_IN_REDIS = """
 local row = redis.call('HGET', KEYS[1], ARGV[1])
 local due = redis.call('ZSCORE', KEYS[3], ARGV[1])
 for n = ARGV[2], ARGV[3] do
-    local id = 'job\\0' .. string.sub(redis.sha1hex(n), 1, 32)
+    local id = 'job\\0' .. string.format('%08x%024x', n * 4294, n)
     redis.call('HSET', KEYS[1], id, row)
     redis.call('ZADD', KEYS[2], 0, id)
     redis.call('ZADD', KEYS[3], due, id)
@@ -95,13 +95,17 @@ end
 
 
 def copy_the_job(url: str, count: int) -> None:
-    """Copy tickwell's one row under random keys. A million calls would take many minutes."""
+    """Copy tickwell's one row, under keys spread as random ones are. Calls would take minutes."""
     if url.startswith("sqlite"):
         with closing(sqlite3.connect(url.partition(":///")[2])) as file, file:
-            file.execute(_COPY.format(count=count, key="lower(hex(randomblob(16)))"))
+            file.execute(_COPY.format(count=count, key="printf('%08x%024x', n * 4294, n)"))
     elif url.startswith("postgres"):
         with psycopg.connect(url, autocommit=True) as db:
-            db.execute(_COPY.format(count=count, key='md5(n::text) COLLATE "C"'))
+            db.execute(
+                _COPY.format(
+                    count=count, key="lpad(to_hex(n * 4294::int8), 8, '0') || lpad('', 24, '0')"
+                )
+            )
             db.execute("VACUUM ANALYZE tickwell_jobs")
             db.execute("CHECKPOINT")
     else:
@@ -112,6 +116,7 @@ def copy_the_job(url: str, count: int) -> None:
                 client.eval(_COPY_IN_REDIS, 3, *keys, job, first, first + 49_999)
             while client.info("persistence")["aof_rewrite_in_progress"]:
                 time.sleep(0.1)
+    os.sync()  # Or the next commits would wait for all this to reach the disk.
 
 
 class Counter:

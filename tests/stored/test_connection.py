@@ -17,6 +17,7 @@ from tickwell.claims import from_url
 pytestmark = pytest.mark.one_form
 need = partial(pytest.importorskip, exc_type=ImportError)
 
+BLOCKED = "SELECT 1 FROM pg_locks WHERE NOT granted"
 ODD = "it's 100% :odd? \0\\"
 
 
@@ -199,13 +200,25 @@ def test_the_later_of_two_commits_wins(url, task, stack, postgres, exists, cance
         task.cancel(1, connection=first)
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(task.schedule, 60, "second", key=1, connection=second)
-        until(
-            lambda: waiting.done() or postgres.execute("SELECT 1 FROM pg_locks WHERE NOT granted")
-        )
+        until(lambda: waiting.done() or postgres.execute(BLOCKED))
         first.commit()
         waiting.result(PATIENCE)
     second.commit()
     assert stored(url) == {"1": ("second",)}
+
+
+@on("postgres")
+def test_a_cancel_waits_for_a_job_that_is_not_yet_committed(url, task, stack, postgres):
+    first, second = with_psycopg(url, stack), with_psycopg(url, stack)
+    task.schedule(60, key=1, connection=first)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(task.cancel, 1, connection=second)
+        until(lambda: waiting.done() or postgres.execute(BLOCKED))
+        first.commit()
+        assert waiting.result(PATIENCE)
+    assert not task.cancel(2, connection=second)
+    second.commit()
+    assert from_url(url).page(None, None, None, 5) == []
 
 
 @on("postgres")

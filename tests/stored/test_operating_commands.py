@@ -30,7 +30,9 @@ def ask(url, capsys, monkeypatch):
     monkeypatch.setenv("TICKWELL_STORE", url)
 
     def ask(words, status=0):
-        assert run(shlex.split(words), "tickwell") == status
+        with pytest.raises(SystemExit) as exited:
+            sys.exit(run(shlex.split(words), "tickwell"))
+        assert exited.value.code == status
         return "".join(capsys.readouterr())
 
     return ask
@@ -172,10 +174,15 @@ def test_stored_text_cannot_control_the_terminal(ask, store):
         ("jobs other", "no job is named 'other'"),
         ("cancel other --all", "no job is named 'other'"),
         ("cancel remind", "needs a key"),
-        ("pause remind 2", "has no key '2'"),
+        ("pause remind 2", "has no such key"),
         ("jobs --store ''", "TICKWELL_STORE"),
         ("jobs --store memory://", "one process"),
         ("--store user:s3cret@host jobs", "names no store"),
+        ("jobs postgresql://u:s3cret@host/db", "put --store before it"),
+        ("pause remind redis://:s3cret@host", "has no such key"),
+        ("pause remind 1 redis://:s3cret@host", "unrecognized arguments"),
+        ("jobs --state redis://host?password=s3cret", "invalid choice"),
+        ("redis://:s3cret@host", "invalid choice"),
         ("jobs --prefix shop", "only a store in Redis"),
     ],
 )

@@ -52,7 +52,8 @@ def test_a_write_whose_reply_is_lost_is_found_again(proxy):
     store.check()
     proxy.loses_reply_to = b"unanswered"
     reply = store.exchange([Swap(row.id, None, row)], [row.id], ())
-    assert (reply.swapped, reply.found) == ([Swapped.CHANGED], [row])
+    assert (reply.swapped, reply.found, reply.repeated) == ([Swapped.CHANGED], [row], True)
+    assert not store.exchange([Swap(row.id, None, row)], (), ()).repeated
 
 
 @on_servers

@@ -119,7 +119,7 @@ def _find(store: SharedStore, options: Namespace) -> StoredJob:
     if (job := store._get(options.name, options.key)) is not None:
         return job
     _check_name(store, options.name)
-    problem = "needs a key" if options.key is None else f"has no key {quote(options.key)}"
+    problem = "needs a key" if options.key is None else "has no such key"
     raise LookupError(f"{quote(options.name)} {problem}: see {command('jobs', options.name)}")
 
 

@@ -26,9 +26,8 @@ def run(arguments: Sequence[str], program: str) -> int:
     parser = make_parser(program)
     options, extra = parser.parse_known_args(arguments)
     if extra:
-        shown = " ".join("<a URL>" if "://" in word else word for word in extra)
         hint = ": put the expression in quotes" if options.command == "next" else ""
-        parser.error(printable(f"unrecognized arguments: {shown:.60}{hint}"))
+        parser.error(f"unrecognized arguments: {' '.join(extra):.60}{hint}")
     try:
         status = _COMMANDS[options.command](options)
         sys.stdout.flush()

@@ -2,10 +2,12 @@
 
 import math
 import os
+import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from datetime import datetime
-from typing import get_args
+from typing import NoReturn, get_args
 
+from tickwell._cli.text import printable
 from tickwell._stored.row import State
 
 _ABOUT = """\
@@ -33,8 +35,14 @@ _ONE_JOB = {
 }
 
 
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It may quote a store's URL that was put in the wrong place, password and all."""
+        super().error(printable(re.sub(r"://.*", "://...", message)))
+
+
 def make_parser(program: str) -> ArgumentParser:
-    parser = ArgumentParser(
+    parser = _Parser(
         program,
         usage="%(prog)s [options] [COMMAND ...]",
         description=_ABOUT,
@@ -88,14 +96,14 @@ def _add_store_options(parser: ArgumentParser) -> None:
 
 def _add_jobs_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", nargs="?", metavar="NAME", help="a task's, or a cron job's")
+    add("name", nargs="?", type=_name, metavar="NAME", help="a task's, or a cron job's")
     add("--state", type=str.lower, choices=get_args(State), help="list only the jobs in this state")
     add("--check", action="store_true", help="exit with 1 if a job has failed, or is overdue")
     add("--all", action="store_true", help="show every name, even past one screen")
 
 
 def _add_job_options(parser: ArgumentParser, command: str) -> None:
-    parser.add_argument("name", metavar="NAME", help="a task's, or a cron job's")
+    parser.add_argument("name", type=_name, metavar="NAME", help="a task's, or a cron job's")
     which = parser.add_mutually_exclusive_group()
     which.add_argument("key", nargs="?", metavar="KEY", help="which of a task's jobs")
     parser.set_defaults(failed=False, all=False)
@@ -113,6 +121,12 @@ def _add_next_options(parser: ArgumentParser) -> None:
     add("--after", type=_instant, help="such as 2030-03-31T00:00Z (now)")
     add("--start", type=_instant, help="the earliest run; @every counts from it")
     add("--end", type=_instant, help="the latest run")
+
+
+def _name(text: str) -> str:
+    if re.match(r"(?i)\s*(postgres(ql)?|rediss?|unix|sqlite)(\+\w+)?://", text):
+        raise ArgumentTypeError("that is a store's URL: put --store before it")
+    return text
 
 
 def _count(text: str) -> int:

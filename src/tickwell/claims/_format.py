@@ -1,6 +1,7 @@
-"""What SQLite, PostgreSQL and Redis have in common: a few numbers, and names as text."""
+"""What SQLite, PostgreSQL and Redis have in common: a few limits, and names as text."""
 
 import re
+from typing import Any, NamedTuple
 
 FORMAT = 2
 TIMEOUT_S = 5
@@ -8,6 +9,13 @@ CONNECTIONS = 4  # to a server, from one store in one process
 
 _UNSAFE = re.compile(r"[\\\0\ud800-\udfff]")
 _ESCAPED = re.compile(r"\\(\\|0|d[89a-f][0-9a-f]{2})")
+
+
+class Answer(NamedTuple):
+    """What a server said."""
+
+    value: Any
+    repeated: bool  #: whether it was asked twice, because its first answer was lost
 
 
 def escape(text: str) -> str:

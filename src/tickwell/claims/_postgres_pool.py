@@ -4,6 +4,7 @@ Queries go through libpq's own interface, since psycopg's cursors have no time l
 message and one transaction, and leaves nothing in the session, as PgBouncer requires.
 """
 
+import json
 import os
 import selectors
 import threading
@@ -17,7 +18,7 @@ from psycopg.pq import DiagnosticField, Escaping, ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
 from tickwell._stored.row import NotSentError
-from tickwell.claims._format import CONNECTIONS, TIMEOUT_S
+from tickwell.claims._format import CONNECTIONS, TIMEOUT_S, Answer
 from tickwell.claims._urls import quote_credentials, split_scheme
 
 # Unlike epoll, these cost no descriptor. Windows has only the second.
@@ -86,8 +87,10 @@ class Pool:
         self._turns = threading.Semaphore(CONNECTIONS)
         self._idle: list[psycopg.Connection] = []
 
-    def query(self, sql: str, parameters: Sequence[object] = (), seconds: int = TIMEOUT_S) -> bytes:
-        """The one value that the last statement gives. The query may be made twice."""
+    def query(
+        self, sql: str, parameters: Sequence[object] = (), seconds: int = TIMEOUT_S
+    ) -> Answer:
+        """The one value, in JSON, that the last statement gives. The query may be made twice."""
         if not self._turns.acquire(timeout=TIMEOUT_S):
             raise NotSentError(self._describe(f"all connections were in use for {TIMEOUT_S} s"))
         try:
@@ -102,12 +105,12 @@ class Pool:
     def __del__(self) -> None:
         self.close()
 
-    def _query_with_retry(self, sql: str, parameters: Sequence[object], seconds: int) -> bytes:
+    def _query_with_retry(self, sql: str, parameters: Sequence[object], seconds: int) -> Answer:
         lost: Exception | None = None
         if connection := self._take_idle():
             if not _is_ready(connection.pgconn, selectors.EVENT_READ, 0):  # Else it has hung up.
                 try:
-                    return self._query(connection, sql, parameters, seconds)
+                    return Answer(self._query(connection, sql, parameters, seconds), False)
                 except Refused as error:
                     if error.sqlstate != _READ_ONLY:
                         raise
@@ -116,7 +119,7 @@ class Pool:
             connection.close()
             self.close()  # The others are as stale as that one.
         try:
-            return self._query(self._connect(), sql, parameters, seconds)
+            return Answer(self._query(self._connect(), sql, parameters, seconds), lost is not None)
         except NotSentError as error:
             if lost is None:
                 raise
@@ -136,7 +139,7 @@ class Pool:
 
     def _query(
         self, connection: psycopg.Connection, sql: str, parameters: Sequence[object], seconds: int
-    ) -> bytes:
+    ) -> object:
         pgconn = connection.pgconn
         try:
             result = _round_trip(pgconn, _message(pgconn, sql, parameters), seconds)
@@ -147,7 +150,7 @@ class Pool:
             raise
         self._idle.append(connection)
         if result.status != ExecStatus.FATAL_ERROR:
-            return (result.get_value(0, 0) if result.ntuples else None) or b"null"
+            return json.loads((result.ntuples and result.get_value(0, 0)) or "null")
         message = _field(result, DiagnosticField.MESSAGE_PRIMARY)
         raise Refused(self._describe(message), _field(result, DiagnosticField.SQLSTATE))
 

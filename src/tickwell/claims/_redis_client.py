@@ -14,15 +14,30 @@ from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError, Red
 from redis.retry import Retry
 
 from tickwell._stored.row import NotSentError
-from tickwell.claims._format import CONNECTIONS, TIMEOUT_S
+from tickwell.claims._format import CONNECTIONS, TIMEOUT_S, Answer
 from tickwell.claims._urls import quote_credentials, split_scheme
+
+
+class _Connections:
+    """Those of one process. A forked child makes its own, and leaves these alone."""
+
+    def __init__(self) -> None:
+        self.turns = threading.Semaphore(CONNECTIONS)
+        self.making = threading.Lock()
+        self.client: Any = None
+
+    def close_idle(self) -> None:
+        # A cluster's client has no such pool, and looks after its own connections.
+        pool = getattr(self.client, "connection_pool", None)
+        if isinstance(pool, redis.BlockingConnectionPool):
+            pool.disconnect()
+        elif pool is not None:
+            pool.disconnect(inuse_connections=False)
 
 
 class Client:
     def __init__(self, source: str | Callable[[], Any]) -> None:
-        self._clients: dict[int, Any] = {}  # by process, as these two are
-        self._locks: dict[int, threading.Lock] = {}
-        self._turns: dict[int, threading.Semaphore] = {}
+        self._by_process: dict[int, _Connections] = {}
         self._owns_connections = isinstance(source, str)
         self._make: Callable[[], Any]
         if isinstance(source, str):
@@ -42,32 +57,33 @@ class Client:
             self.shown = getattr(function, "__qualname__", type(function).__qualname__)
             self._make = source
 
-    def run(self, script: str, keys: Sequence[bytes], args: Sequence[object] = ()) -> Any:
+    def run(self, script: str, keys: Sequence[bytes], args: Sequence[object] = ()) -> Answer:
         """What `script` returns. It may be run twice."""
         return self.call(lambda client: _evaluate(client, script, keys, args))
 
-    def call(self, command: Callable[[Any], Any]) -> Any:
-        pid = os.getpid()
-        turns = self._turns.get(pid) or self._turns.setdefault(
-            pid, threading.Semaphore(CONNECTIONS)
-        )
-        if not turns.acquire(timeout=TIMEOUT_S):
+    def call(self, command: Callable[[Any], Any]) -> Answer:
+        ours = self._connections()
+        if not ours.turns.acquire(timeout=TIMEOUT_S):
             raise NotSentError(self._describe(f"all connections were in use for {TIMEOUT_S} s"))
         try:
-            return self._call_with_retry(command)
+            return self._call_with_retry(ours, command)
         finally:
-            turns.release()
+            ours.turns.release()
 
-    def _call_with_retry(self, command: Callable[[Any], Any]) -> Any:
+    def disconnect(self) -> None:
+        if self._owns_connections:  # A function's client may be the application's too.
+            self._connections().close_idle()
+
+    def _call_with_retry(self, ours: _Connections, command: Callable[[Any], Any]) -> Answer:
         in_doubt = False
         try:
             try:
-                return command(self._client())
+                return Answer(command(self._client(ours)), False)
             except (redis.ConnectionError, redis.TimeoutError, ReadOnlyError) as error:
                 # The connection has gone stale, or leads to a former primary. So may the others.
                 in_doubt = not isinstance(error, ReadOnlyError)
-                self._drop_idle()
-            return command(self._client())
+                ours.close_idle()
+            return Answer(command(self._client(ours)), in_doubt)
         except (redis.RedisError, RedisClusterException) as error:
             in_doubt |= not isinstance(error, ReadOnlyError | OutOfMemoryError)
             # A server that does not know the command to log in quotes its arguments.
@@ -77,25 +93,15 @@ class Client:
     def _describe(self, cause: str) -> str:
         return f"the store RedisClaims({self.shown}) failed: {cause}"
 
-    def disconnect(self) -> None:
-        if self._owns_connections:  # A function's client may be the application's too.
-            self._drop_idle()
-
-    def _drop_idle(self) -> None:
-        # A cluster's client has no such pool, and looks after its own connections.
-        if pool := getattr(self._clients.get(os.getpid()), "connection_pool", None):
-            if isinstance(pool, redis.BlockingConnectionPool):
-                pool.disconnect()
-            else:
-                pool.disconnect(inuse_connections=False)
-
-    def _client(self) -> Any:
+    def _connections(self) -> _Connections:
         pid = os.getpid()
-        if pid not in self._clients:
-            with self._locks.setdefault(pid, threading.Lock()):
-                if pid not in self._clients:
-                    self._clients[pid] = self._checked(self._make())
-        return self._clients[pid]
+        return self._by_process.get(pid) or self._by_process.setdefault(pid, _Connections())
+
+    def _client(self, ours: _Connections) -> Any:
+        with ours.making:
+            if ours.client is None:
+                ours.client = self._checked(self._make())
+            return ours.client
 
     def _checked(self, client: Any) -> Any:
         if not hasattr(client, "evalsha") or hasattr(client, "__aenter__"):

@@ -32,14 +32,14 @@ def migrate_all(client: Client, insert: Callable[[Row], object]) -> None:
     def scan(redis: Any) -> list[bytes]:
         return list(redis.scan_iter(_RECORD + b"*", count=10_000, _type="hash", NEVER_DECODE=True))
 
-    for key in client.call(scan):
+    for key in client.call(scan).value:
         migrate(client, key.removeprefix(_RECORD).decode("utf-8", "surrogatepass"), insert)
 
 
 def migrate(client: Client, name: str, insert: Callable[[Row], object]) -> None:
     encoded = name.encode("utf-8", "surrogatepass")
     key = _RECORD + encoded
-    if record := client.run(_CLOSE, [key, _holder_key(key, encoded)]):
+    if record := client.run(_CLOSE, [key, _holder_key(key, encoded)]).value:
         slot, ok, expires = map(text, record)
         insert(
             migrated(name, int(slot), ok == "1" if ok else None, int(expires) if expires else None)

@@ -8,11 +8,12 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tickwell._stored.job import Job, to_row
 from tickwell._stored.row import Edit, NotSentError, Reply, Row, RowId, Scan, State, Swap, Swapped
 from tickwell._util.durations import Duration
 from tickwell._util.errors import missing_extra
 from tickwell.claims import _sql
-from tickwell.claims._format import FORMAT, TIMEOUT_S, check_format, escape, no_store
+from tickwell.claims._format import FORMAT, TIMEOUT_S, Answer, check_format, escape, no_store
 from tickwell.claims._postgres_schema import CREATE, NOW
 from tickwell.claims._shared import SharedStore
 from tickwell.claims._tally import TALLY_SQL, Tally
@@ -84,7 +85,7 @@ class PostgresClaims(SharedStore):
 
     def exchange(self, swaps: Sequence[Swap], ids: Sequence[RowId], scans: Sequence[Scan]) -> Reply:
         """Make `swaps`, and then read the rows `ids` and those that `scans` find."""
-        now, swapped, found, scanned = self._query(
+        (now, swapped, found, scanned), repeated = self._query(
             "SELECT tickwell_exchange(?, ?, ?)",
             [
                 _to_json([_record(swap) for swap in swaps]),
@@ -92,7 +93,7 @@ class PostgresClaims(SharedStore):
                 _to_json([(escape(scan.queue), *scan[1:]) for scan in scans]),
             ],
         )
-        return Reply(now, [*map(Swapped, swapped)], _rows(found), [*map(_rows, scanned)])
+        return Reply(now, [*map(Swapped, swapped)], _rows(found), [*map(_rows, scanned)], repeated)
 
     def page(
         self, name: str | None, state: State | None, after: RowId | None, limit: int
@@ -115,17 +116,17 @@ class PostgresClaims(SharedStore):
     def _list(self, sql: str, parameters: Sequence[object], width: int) -> Any:
         names = ", ".join(f"c{number}" for number in range(width))
         as_json = f"SELECT to_json(ARRAY(SELECT json_build_array({names}) FROM ({sql}) q({names})))"
-        return self._query(as_json, parameters, _LISTING_TIMEOUT_S)
+        return self._query(as_json, parameters, _LISTING_TIMEOUT_S).value
 
-    def _query(self, sql: str, parameters: Sequence[object], seconds: int = TIMEOUT_S) -> Any:
+    def _query(self, sql: str, parameters: Sequence[object], seconds: int = TIMEOUT_S) -> Answer:
         if self._location is not None:
             try:
-                return json.loads(self._pool().query(sql, parameters, seconds))
+                return self._pool().query(sql, parameters, seconds)
             except NotSentError as error:
                 if getattr(error, "sqlstate", None) not in _MISSING:
                     raise
         self._prepare()
-        return json.loads(self._pool().query(sql, parameters, seconds))
+        return self._pool().query(sql, parameters, seconds)
 
     def _pool(self) -> Pool:
         if (pool := self._pools.get(os.getpid())) is None:
@@ -148,11 +149,9 @@ class PostgresClaims(SharedStore):
 
     def _survey(self) -> _Location | None:
         query = self._pool().query
-        database, schema, has_format, has_function, has_rights = json.loads(query(_SURVEY))
+        database, schema, has_format, has_function, has_rights = query(_SURVEY).value
         if has_format:
-            check_format(
-                self, json.loads(query("SELECT max(format) FROM tickwell_format")) or FORMAT
-            )
+            check_format(self, query("SELECT max(format) FROM tickwell_format").value or FORMAT)
         if schema is None or not has_format or not has_function:
             return None
         if self._creates and not has_rights:
@@ -187,10 +186,10 @@ class PostgresClaims(SharedStore):
             if found:  # It may have been a long wait for the lock.
                 now = (await transaction.execute(f"SELECT {NOW}", ()))[0][0]
             swap = edit(_sql.from_columns(found[0]) if found else None, now)
-            if swap is None or (swap.row is None and swap.expected is None):
-                return
-            write, values = _sql.write(table, swap)
-            if await transaction.execute(f"{write} RETURNING 1", values):
+            if swap is not None and (swap.row or found):
+                if await _write(transaction, table, swap):
+                    return
+            elif found or await _lock_absent(transaction, table, row_id, now):
                 return
 
     async def _locate(self, transaction: Transaction) -> tuple[str, int]:
@@ -207,6 +206,23 @@ class PostgresClaims(SharedStore):
             same_name = name == known.database.partition(" ")[2]
             raise another_database(self, "another server" if same_name else f"the database {name}")
         return known.table, now
+
+
+async def _write(transaction: Transaction, table: str, swap: Swap) -> bool:
+    sql, parameters = _sql.write(table, swap)
+    return bool(await transaction.execute(f"{sql} RETURNING 1", parameters))
+
+
+async def _lock_absent(transaction: Transaction, table: str, row_id: RowId, now: int) -> bool:
+    """Returns False if there is a row after all. Only an insert waits for an uncommitted insert.
+
+    An advisory lock would do, but the server has room for only a few thousand of those. If the
+    connection commits each statement, what others glimpse is a cancelled job.
+    """
+    row = to_row(Job(*row_id, cancelled=True, delete_at=now))
+    if inserted := await _write(transaction, table, Swap(row_id, None, row)):
+        await _write(transaction, table, Swap(row_id, row.version, None))
+    return inserted
 
 
 _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode

@@ -20,7 +20,7 @@ from tickwell._stored.row import (
 from tickwell._util.durations import Duration
 from tickwell._util.errors import missing_extra, quote
 from tickwell.claims import _redis_scripts as scripts
-from tickwell.claims._format import FORMAT, check_format, escape, no_store
+from tickwell.claims._format import FORMAT, Answer, check_format, escape, no_store
 from tickwell.claims._redis_scripts import decode, encode_id, encode_rest, text
 from tickwell.claims._shared import SharedStore
 from tickwell.claims._tally import Tally
@@ -81,12 +81,14 @@ class RedisClaims(SharedStore):
         for (name, key), expected, _ in swaps:
             if key == CLAIMED and expected is None:
                 self._migrate(name)
-        now, swapped, found, scanned = self._run(scripts.EXCHANGE, *self._pack(swaps, ids, scans))
+        answer = self._run(scripts.EXCHANGE, *self._pack(swaps, ids, scans))
+        now, swapped, found, scanned = answer.value
         return Reply(
             int(now),
             [Swapped.DONE if each == "y" else Swapped.CHANGED for each in text(swapped)],
             [*map(decode, found)],
             [[*map(decode, rows)] for rows in scanned],
+            answer.repeated,
         )
 
     def page(
@@ -101,7 +103,7 @@ class RedisClaims(SharedStore):
         rows: list[Row] = []
         while len(rows) < limit:  # A script must be brief, so each looks at only so many.
             args = [first, last, state or "", limit - len(rows)]
-            reached, found = self._run(scripts.PAGE, self._keys, args)
+            reached, found = self._run(scripts.PAGE, self._keys, args).value
             if not reached:
                 break
             rows += map(decode, found)
@@ -121,7 +123,7 @@ class RedisClaims(SharedStore):
         if time.monotonic() < self._durable_until:
             return
         try:
-            info = text(self._client.run(scripts.MEMORY_INFO, self._keys))
+            info = text(self._client.run(scripts.MEMORY_INFO, self._keys).value)
         except ConnectionError as error:
             raise NotSentError(str(error)) from None
         fields = dict(re.findall(r"(\w+):(\S+)", info))
@@ -162,13 +164,13 @@ class RedisClaims(SharedStore):
             args += index(scan.queue), *scan[1:]
         return [*self._keys, *(self._key(f"due:{queue}") for queue in queues)], args
 
-    def _run(self, script: str, keys: Sequence[bytes], args: Sequence[object]) -> Any:
+    def _run(self, script: str, keys: Sequence[bytes], args: Sequence[object]) -> Answer:
         while True:
             if not self._is_prepared:
                 self._prepare()
             try:
-                if (reply := self._client.run(script, keys, args)) is not None:
-                    return reply
+                if (answer := self._client.run(script, keys, args)).value is not None:
+                    return answer
             except ConnectionError:
                 self._is_prepared = False  # So a later failure is known to have written nothing.
                 raise
@@ -176,7 +178,7 @@ class RedisClaims(SharedStore):
 
     def _prepare(self) -> None:
         try:
-            found = text(self._client.run(scripts.READ_FORMAT, self._keys))
+            found = text(self._client.run(scripts.READ_FORMAT, self._keys).value)
             if found not in ("0", str(FORMAT)):
                 check_format(self, int(found) if found.isdecimal() else 0)
                 raise RuntimeError(f"{self!r} is damaged: delete the key {self._keys[0].decode()}")
