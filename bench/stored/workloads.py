@@ -26,7 +26,8 @@ def scale(subject: str, url: str) -> Figures:
     with Process(subject, url) as client:
         client.ask("store", 1, _HOUR, _HOUR)
     copy_the_job(url, 1_000_000)
-    return {"drain, beside a million (µs a job)": _drain(subject, url, 1)}
+    cost = statistics.median(_drain(subject, url, 1) for _ in range(3))
+    return {"drain, beside a million (µs a job)": cost}
 
 
 def four(subject: str, url: str) -> Figures:
