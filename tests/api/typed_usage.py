@@ -9,7 +9,7 @@ from typing import Any, assert_type
 import tickwell
 from tickwell import Future, PeriodicFuture, Retry, ScheduledFuture, Scope
 from tickwell.aio import AsyncioExecutor
-from tickwell.claims import SQLiteClaims
+from tickwell.claims import MemoryClaims, SQLiteClaims, StoredJob
 from tickwell.testing import LoopClock, VirtualExecutor, virtual_time
 
 
@@ -96,3 +96,16 @@ async def main() -> None:
         use_our_options(group)
     use_our_options(tickwell.shared())
     use(VirtualExecutor())
+
+
+async def use_stored_tasks() -> None:
+    store = MemoryClaims()
+    greeting = store.task("greet", retry=Retry(OSError))(greet)
+    assert_type(greeting("you", times=2), str)
+    greeting(5)  # type: ignore[arg-type]
+    assert_type(greeting.schedule(timedelta(days=3), "you", 2, key=7), str)
+    greeting.schedule(60, 2, 2)  # type: ignore[arg-type]
+    greeting.schedule_cron("@daily", "you", "twice", tz="UTC", key="k")  # type: ignore[arg-type]
+    assert_type(await store.task("fetch")(fetch).aschedule_at(datetime.now(UTC), 1), str)
+    assert_type(await greeting.aget(7), StoredJob | None)
+    assert_type(store.serve(Scope("app")), Future[None])

@@ -10,9 +10,11 @@ from datetime import UTC, datetime
 
 import pytest
 from support import PATIENCE, fail, nothing, posix_only, run_script, running, stuck, until
+from support.stores import insert
 from support.virtual_fleet import DAY, Flaky, due_now, only
 
 import tickwell
+from tickwell._stored.format1 import migrated
 
 
 @pytest.fixture
@@ -125,6 +127,14 @@ def test_a_run_that_cannot_start_is_given_back_for_another_process(memory, failu
         undriven.run_due()
         undriven.shutdown()
     assert ran == ["peer"] and not failures and len(only(memory).history) == 1
+
+
+def test_a_new_process_gives_the_holder_of_a_lapsed_lease_a_moment(memory, failures):
+    with running("thread", error_handler=failures.append) as executor:
+        insert(memory, migrated("n", 10**6, None, 2 * 10**6))
+        began = time.monotonic()
+        due_now(executor, memory, nothing, times=1).run_now().result(PATIENCE)
+    assert time.monotonic() - began > 1.4 and "lapsed" in str(failures[0].error)
 
 
 def test_a_loop_that_is_seldom_driven_still_gets_its_run(memory):
@@ -308,7 +318,7 @@ def test_an_ending_on_asyncio_gives_a_coroutine_back(tmp_path, ending):
         scope_close._GIVE_BACK_NS *= 30  # The machine may be slow.
         asyncio.run(main())
     """
-    run_script(script, tmp_path / "jobs.db")
+    assert "exiting" not in run_script(script, tmp_path / "jobs.db").stderr
     assert only(tickwell.claims.SQLiteClaims(tmp_path / "jobs.db"), "t").state == "waiting"
 
 

@@ -6,6 +6,7 @@ from types import FrameType
 
 from tickwell._futures.waiting import block
 from tickwell._jobs.closing import hold_final_runs, is_accepted
+from tickwell._jobs.job_loop import RunInFlight
 from tickwell._loop.advice import warn_exit_cancels, warn_never_ran
 from tickwell._loop.base_loop import BaseLoop
 from tickwell._loop.driver import LoopOptions
@@ -123,7 +124,9 @@ class ExitHandler(process.Handler):
         loop = self.loop
         extra_runs = [task for task in loop.internal_tasks() if not task._flags & TIMER]
         tasks = [task for task in loop.jobs() + extra_runs if not task.done()]
-        tasks += loop.running_tasks()
+        # A bare entry is no run, but a stored job's last write, for which exit waits later.
+        writing = {job for run, job in loop.in_flight.copy().items() if type(run) is RunInFlight}
+        tasks += [task for task in loop.running_tasks() if task not in writing]
         return list(
             {task._job(): task._name for task in tasks if not task._flags & DAEMON}.values()
         )

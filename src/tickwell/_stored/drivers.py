@@ -11,7 +11,7 @@ from tickwell._stored.claimed import ClaimedJob
 from tickwell._stored.clock import StoreClock, VirtualStoreClock
 from tickwell._stored.cron_source import CronSource
 from tickwell._stored.leases import Leases
-from tickwell._stored.poller import Backend, Poller
+from tickwell._stored.poller import Backend, Patience, Poller
 from tickwell._stored.row import FOREVER
 from tickwell._stored.rules import Terms
 from tickwell._stored.runner import Runner
@@ -22,7 +22,7 @@ from tickwell._util.errors import log
 from tickwell._util.threads import Wakeup, start_thread
 
 _LINGER_NS = 1_000_000
-_CLOSE_PATIENCE = 5_000_000  # How long a close waits for a write that keeps failing.
+REAL_TIME = Patience(closing=5_000_000, starting=1_500_000)
 
 
 class Driver:
@@ -56,7 +56,7 @@ class ThreadDriver(Driver):
 
     def __init__(self, store: Backend, poll_ns: int) -> None:
         self._wakeup = Wakeup()
-        poller = Poller(store, StoreClock(SYSTEM_CLOCK), self._wakeup.set, _CLOSE_PATIENCE)
+        poller = Poller(store, StoreClock(SYSTEM_CLOCK), self._wakeup.set, REAL_TIME)
         super().__init__(poller, 2 * poll_ns // 1000, Random())
         self._store = store
         self._poll_ns = poll_ns
@@ -133,11 +133,15 @@ class _AtExit(process.Handler):
         self._leases = None
 
     def begin_exit(self) -> None:
-        self._give_up = SYSTEM_CLOCK.now_ns() + _CLOSE_PATIENCE * 1000
+        self._give_up = SYSTEM_CLOCK.now_ns() + REAL_TIME.closing * 1000
 
     def finish_exit(self) -> bool:
         unwritten = self._leases is not None and self._leases.has_unwritten()
-        return not unwritten or SYSTEM_CLOCK.now_ns() > self._give_up
+        if unwritten and SYSTEM_CLOCK.now_ns() < self._give_up:
+            return False
+        if unwritten:
+            log.warning("exiting before a store has recorded how a run ended: it may be repeated")
+        return True
 
     def pause(self) -> None:
         time.sleep(0.002)
@@ -165,7 +169,9 @@ class VirtualDriver(Driver):
     """
 
     def __init__(self, store: Backend, loop: VirtualLoop) -> None:
-        super().__init__(Poller(store, VirtualStoreClock(loop.clock), self._wake, 0), FOREVER, None)
+        super().__init__(
+            Poller(store, VirtualStoreClock(loop.clock), self._wake, Patience()), FOREVER, None
+        )
         self.loop = loop
         self._woken = False
         self._cancel_timer: Callable[[], object] | None = None

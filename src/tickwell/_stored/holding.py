@@ -70,7 +70,7 @@ class Holding:
         """How long a store that is down may be left alone.
 
         We must be back before the lease lapses, or within the third of one that others then wait.
-        A process that starts afterwards does not know to wait, so for a while we are quicker.
+        A process that starts afterwards waits little over a second, so for a while we are quicker.
         """
         lease, left = self.held.terms.lease, self.held.lease.expires - now
         at_stake = self.held.started and left > -10 * lease

@@ -17,7 +17,8 @@ _REMEMBERED = 16
 class Outages:
     """`past` is on the store's clock, and every other instant on the monotonic one."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_grace: int) -> None:
+        self._first_grace = first_grace
         self.answering = False  # Until it is, we know neither its clock nor what we have missed.
         self.past: tuple[Outage, ...] = ()
         self.retry_at = 0
@@ -43,6 +44,8 @@ class Outages:
             self._remember(Outage(0, store_now))  # Reads do not tell when writes last worked.
         elif newly_slow or self._failed:
             self._remember(Outage(self._answered, store_now))
+        elif not self._answered and self._first_grace:
+            self._remember(Outage(0, store_now, self._first_grace))
         if batch.trial:
             self.writable_until, self._trial_failed = now + _TRIAL_HOLDS_FOR, False
         self._was_slow = slow or (self._was_slow and not batch.trial)

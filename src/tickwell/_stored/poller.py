@@ -6,7 +6,7 @@ Other threads reach the poller only through `post`, so nothing that it owns need
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tickwell._stored.batch import Batch
 from tickwell._stored.clock import Timekeeper
@@ -49,18 +49,23 @@ class Source(Protocol):
     def next_time(self, now: int) -> int: ...
 
 
+class Patience(NamedTuple):
+    closing: int = 0  #: how long a close waits for a write that keeps failing
+    starting: int = 0  #: how long a new process spares lapsed leases, in case of a recent outage
+
+
 class Poller:
     def __init__(
-        self, store: Backend, clock: Timekeeper, wake: Callable[[], None], close_patience: int
+        self, store: Backend, clock: Timekeeper, wake: Callable[[], None], patience: Patience
     ) -> None:
-        self.leases = Leases(clock, wake, close_patience)
+        self.leases = Leases(clock, wake, patience.closing)
         self.clock = clock
         self._store = store
         self._checked = False
         self._wake = wake
         self._posted: deque[Callable[[], object]] = deque()
         self._sources: list[Source] = []
-        self._outages = Outages()
+        self._outages = Outages(patience.starting)
 
     def post(self, action: Callable[[], object]) -> None:
         """From any thread: have `action` called at the start of the next step."""

@@ -51,6 +51,7 @@ class Outage(NamedTuple):
 
     start: int
     end: int
+    most_grace: int = FOREVER
 
 
 class Settled(NamedTuple):
@@ -71,8 +72,8 @@ def lapses_at(lease: Lease, terms: Terms, outages: Sequence[Outage]) -> int:
     A brief one that began after the expiry earns it nothing, or a flaky store would for ever.
     """
     grace = terms.lease // 3
-    ends = (end for start, end in outages if start <= lease.expires or end - start >= grace)
-    return max([lease.expires, *(later(end, grace) for end in ends)])
+    earned = (o for o in outages if o.start <= lease.expires or o.end - o.start >= grace)
+    return max([lease.expires, *(later(o.end, min(grace, o.most_grace)) for o in earned)])
 
 
 def settle(job: Job, terms: Terms, now: int, outages: Sequence[Outage]) -> Settled:

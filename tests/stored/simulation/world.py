@@ -11,6 +11,7 @@ from functools import partial
 from tickwell._stored.claimed import ClaimedJob
 from tickwell._stored.clock import StoreClock
 from tickwell._stored.cron_source import CronSource
+from tickwell._stored.drivers import REAL_TIME
 from tickwell._stored.editor import Change
 from tickwell._stored.poller import Poller
 from tickwell._stored.row import FOREVER, Swapped
@@ -92,7 +93,7 @@ class Process:
         self._timer, self._timer_at, self._poll_at = None, FOREVER, 0
         self._stepping = False
         clock = StoreClock(self.host)
-        self.poller = poller = Poller(self, clock, self._wake, 5 * SECOND)
+        self.poller = poller = Poller(self, clock, self._wake, REAL_TIME)
         self._cron = CronSource(poller.leases, clock, world.random)
         self._tasks = TaskSource(poller.leases, clock, FOREVER, world.random, CONCURRENCY)
         self._jobs = [
