@@ -80,6 +80,44 @@ def test_a_scope_whose_own_share_is_stuck_still_makes_its_final_run(scope):
         assert flusher.join(PATIENCE) and flusher.runs == 1
 
 
+@pytest.mark.parametrize("requested", [0, 1])
+def test_a_job_that_holds_the_loop_costs_another_scope_no_final_run(threaded, scope, requested):
+    release, entered = threading.Event(), threading.Event()
+    flusher = scope.schedule_with_fixed_delay(60, nothing, final_run=True)
+    threaded.schedule(0, lambda: (entered.set(), release.wait()), run_on="loop")
+    try:
+        assert entered.wait(PATIENCE)
+        if requested:
+            flusher.run_now()
+        scope.close(0.02)
+        assert flusher.join(PATIENCE) and flusher.runs == 1 + requested
+    finally:
+        release.set()
+
+
+def test_a_close_that_runs_out_of_time_names_the_job_that_holds_the_loop(threaded, caplog):
+    release, entered = threading.Event(), threading.Event()
+    scope = Scope("mine", parent=threaded)
+    scope.schedule_with_fixed_delay(60, nothing, final_run=True, run_on="loop")
+    threaded.schedule(0, lambda: (entered.set(), release.wait()), name="hog", run_on="loop")
+    try:
+        assert entered.wait(PATIENCE) and not scope.close(0.02)
+    finally:
+        release.set()
+    assert "job 'hog' holds the loop" in caplog.text
+
+
+def test_a_job_that_holds_the_loop_at_exit_costs_no_final_run():
+    result = run_script("""
+        import threading, tickwell
+        executor = tickwell.ScheduledExecutor(exit_timeout=4)
+        scope = tickwell.Scope("mine", parent=executor, run_on=tickwell.blocking())
+        scope.schedule_with_fixed_delay(60, lambda: print("sent", flush=True), final_run=True)
+        executor.submit(threading.Event().wait)
+    """)
+    assert result.stdout == "sent\n"
+
+
 @pytest.mark.one_form
 def test_the_pool_has_1024_threads_at_most():
     run_script("""

@@ -146,9 +146,10 @@ class ScopeClose:
         tasks = tasks_of(scope)
         if self._timeout_ns and (names := [job._name for job in tasks if job._name]):
             log.warning(  # The end of a `with` block has nobody to return False to.
-                "scope %s has stopped waiting for %s: coroutines are cancelled, functions go on",
+                "scope %s has stopped waiting for %s: coroutines are cancelled, functions go on%s",
                 quote(scope.name),
                 some_of(names),
+                "".join(f", and {title} holds the loop" for title in self._others_on_loop(tasks)),
             )
         stored = [job for job in tasks if job._flags & TRIGGERED and awaits(job._config)]
         for job in tasks:
@@ -156,6 +157,10 @@ class ScopeClose:
             if job in job._config.loop.run_of:
                 job._config.loop.post(job._stop)
         return next(iter(self._loops_of(stored)), None)
+
+    def _others_on_loop(self, tasks: list[Task]) -> list[str]:
+        jobs = filter(None, (loop.runner.calling() for loop in self._loops_of(tasks)))
+        return [job._title() for job in jobs if job._config.scope is not self._scope]
 
     def _in_own_job(self) -> bool:
         run = current_run()

@@ -157,7 +157,7 @@ class TriggeredRun(TriggeredTask, ExtraRun):
         return self.request.slot is not None
 
     def _let_go(self) -> None:
-        if self.extras.current is self:
+        if self.extras.current.get() is self:
             self.periodic._active = False  # The job is no longer running, though it stays busy.
         super()._let_go()
 

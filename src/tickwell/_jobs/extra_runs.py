@@ -6,9 +6,10 @@ where `join` can see it, and only then is the job's state read, to confirm or wi
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from tickwell._jobs.config import JobConfig
+from tickwell._jobs.config import JobConfig, Placement
 from tickwell._jobs.periodic import PeriodicTask
 from tickwell._jobs.task import Subtask, Task, TaskFuture, copy_call, new_task
 from tickwell._util.cell import Cell
@@ -40,7 +41,8 @@ class ExtraRun(Subtask, TaskFuture[Any]):
             return False  # The end of that run will queue this one again.
         if not self._flags & FINAL:
             job._config.loop.reporter.watch(job)
-        self.extras.current = self
+        if not self.extras.current.swap(None, self):  # A closer may be starting one too.
+            return False
         job._busy = True
         return True
 
@@ -64,13 +66,13 @@ class ExtraRun(Subtask, TaskFuture[Any]):
         return False
 
     def _let_go(self) -> None:
-        extras = self.extras
-        if extras.current is self:
+        current = self.extras.current
+        if current.get() is self:
             try:
-                extras.current = None
+                current.swap(self, None)
                 self.periodic._returned()
             except BaseException:
-                extras.current = extras.current or self  # The release will be repeated.
+                current.swap(None, self)  # The release will be repeated.
                 raise
 
     def _stop_requested(self) -> bool:
@@ -89,10 +91,11 @@ class ExtraRuns:
     """One job's. It is made when the job first needs it."""
 
     def __init__(self) -> None:
-        self.current: ExtraRun | None = None  # The one that has reserved the job.
+        self.current: Cell[ExtraRun | None] = Cell(None)  # The one that has reserved the job.
         self.ended_at = -1  # `runs` after the latest. While it stays so, the schedule goes first.
         self.requested: Cell[ExtraRun | None] = Cell(None)
         self._final: ExtraRun | None = None
+        self._skips_loop = False  # Once they are hurried, since another's job may be holding it.
 
     def owe_final_run(self, job: PeriodicTask) -> None:
         self._final = self.make(ExtraRun, job, job._config, FINAL)
@@ -140,29 +143,50 @@ class ExtraRuns:
                 final = None  # The last of those one-shots to end will bring us here again.
             else:
                 final._swap(UNCONFIRMED, ASAP)
-        if (current := self.current) is not None:
+        if (current := self.current.get()) is not None:
             current._reconsider()
         for run in filter(None, (self.requested.get(), final)):
             if state < RUNNING and run._swap(UNCONFIRMED, WITHDRAWN):
                 run._repair()
             elif run._load() == ASAP and not job._busy:
-                try:
-                    job._config.loop.enqueue(run)
-                except Exception:  # A subclass's `execute` has refused it.
-                    run._close()
+                self._queue(run, self._skips_loop and state < RUNNING)
+
+    def _queue(self, run: ExtraRun, skip_loop: bool) -> None:
+        loop, placement = run._config.loop, run._config.placement
+        if skip_loop and placement is not None and placement.from_any_thread:
+            self._hand_over(run, placement)
+            return
+        try:
+            loop.enqueue(run)
+        except Exception:  # A subclass's `execute` has refused it.
+            run._close()
+
+    def _hand_over(self, run: ExtraRun, workers: Placement) -> None:
+        """Its job has ended, so no scheduled run can begin, and any thread may reserve it."""
+        if not run._reserve():
+            return
+        taken = False
+        try:
+            with suppress(RuntimeError):  # No thread could start.
+                taken = workers.start(run, ASAP)
+        finally:
+            if not taken:  # The loop knows what to do then.
+                self._skips_loop = False
+                run._returned()
 
     def hurry(self) -> None:
         """Put the final run, and any that it must follow, ahead of whatever else is waiting."""
-        for run in filter(None, (self.current, self.requested.get(), self._final)):
+        self._skips_loop = True
+        for run in filter(None, (self.current.get(), self.requested.get(), self._final)):
             run._flags |= URGENT
             run._leave_queue()
             run.periodic._refresh()
 
     def idle(self) -> bool:
-        runs = (self.requested.get(), self._final, self.current)
+        runs = (self.requested.get(), self._final, self.current.get())
         return all(run is None or run.done() for run in runs)
 
     def forget_runs(self) -> None:
-        for run in filter(None, (self.requested.get(), self.current)):
+        for run in filter(None, (self.requested.get(), self.current.get())):
             run._disown()
-        self.current = None
+        self.current = Cell(None)

@@ -9,10 +9,10 @@
 
 If the swap at the release fails, a caller wrote during the run, and that write stands.
 
-Only the loop sets `_busy`, and the run that holds it owns the counts. A timer that comes due
-meanwhile is left out of the queue, and the release clears `_busy` and then queues it. `_active`
-means that a run has begun: the runner sets it and then swaps, and a canceller swaps and then
-reads it, so the call is never dropped under a run.
+Until the job ends, only the loop sets `_busy`. The run that holds it owns the counts. A timer that
+comes due meanwhile is left out of the queue, and the release clears `_busy` and then queues it.
+`_active` means that a run has begun: the runner sets it and then swaps, and a canceller swaps and
+then reads it, so the call is never dropped under a run.
 """
 
 from __future__ import annotations

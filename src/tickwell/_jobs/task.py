@@ -10,6 +10,9 @@ Each run goes through the same steps, wherever it is placed:
 A call by a user is one swap and then `_update`, which makes everything else agree with the state.
 Only `_update` has to be repeatable, so after Ctrl-C it is simply done again.
 
+Besides `cancel`, `_close` cancels for a shutdown, `_withdraw` for a call that is about to raise,
+`_disown` for a forked child, and `_abort` after the start.
+
 `_fn`, `_args` and `_context` belong to whoever swaps the state out of waiting.
 """
 
