@@ -21,6 +21,16 @@ check() {
 }
 
 check True dist/*.whl
+venv/bin/pip install --quiet --disable-pip-version-check "$(echo dist/*.whl)[postgres,redis,prometheus,otel]"
+venv/bin/python - <<'PYTHON'
+import tickwell
+
+for url in "postgresql://localhost/app", "redis://localhost":
+    tickwell.claims.from_url(url)  # This imports the driver, and does not connect.
+with tickwell.ScheduledExecutor() as executor:
+    tickwell.prometheus.instrument(executor)
+    tickwell.otel.instrument(executor)
+PYTHON
 check True dist/*.tar.gz
 CC=no-such-compiler check False dist/*.tar.gz
 check True "git+file://$checkout"

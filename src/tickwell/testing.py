@@ -148,6 +148,7 @@ class LoopClock:
         self._origin = None
 
     def now_ns(self) -> int:
+        """Nanoseconds of the loop's time since the first call."""
         if self._origin is None:  # The loop is kept, so that other threads may ask too.
             import asyncio
 
@@ -159,4 +160,5 @@ class LoopClock:
         return round((loop.time() - origin) * 1e6) * 1000
 
     def wall_ns(self) -> int:
+        """Nanoseconds since the Unix epoch."""
         return self._start_ns + self.now_ns()

@@ -48,13 +48,17 @@ class Scheduler(Protocol):
     """Anything that schedules: every scheduled executor, a group, a scope, and `shared()`."""
 
     @property
-    def clock(self) -> Clock: ...
+    def clock(self) -> Clock:
+        """The clock that deadlines are on."""
 
-    def execute(self, fn: Callable[[Unpack[Ts]], object], /, *args: Unpack[Ts]) -> None: ...
+    def execute(self, fn: Callable[[Unpack[Ts]], object], /, *args: Unpack[Ts]) -> None:
+        """Call `fn(*args)` on the loop thread. A failure goes to the error handler."""
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Run `fn(*args, **kwargs)` soon, and return its future."""
 
-    def new_promise(self) -> Promise[Any]: ...
+    def new_promise(self) -> Promise[Any]:
+        """A future that you complete, whose listeners run on this scheduler."""
 
     def schedule(
         self,
@@ -63,7 +67,8 @@ class Scheduler(Protocol):
         /,
         *args: Unpack[Ts],
         **job: Unpack[JobOptions],
-    ) -> ScheduledFuture[T]: ...
+    ) -> ScheduledFuture[T]:
+        """Run `fn(*args)` once, `delay` seconds from now."""
 
     def schedule_at_ns(
         self,
@@ -72,7 +77,8 @@ class Scheduler(Protocol):
         /,
         *args: Unpack[Ts],
         **job: Unpack[JobOptions],
-    ) -> ScheduledFuture[T]: ...
+    ) -> ScheduledFuture[T]:
+        """Run `fn(*args)` once, when `clock.now_ns()` reaches `deadline_ns`."""
 
     def schedule_at(
         self,
@@ -81,7 +87,8 @@ class Scheduler(Protocol):
         /,
         *args: Unpack[Ts],
         **job: Unpack[JobOptions],
-    ) -> ScheduledFuture[T]: ...
+    ) -> ScheduledFuture[T]:
+        """Run `fn(*args)` once, when the wall clock reaches the aware datetime `when`."""
 
     def schedule_at_fixed_rate(
         self,
@@ -93,7 +100,8 @@ class Scheduler(Protocol):
         missed: Missed = "skip",
         jitter: Duration = 0,
         **job: Unpack[RepeatOptions],
-    ) -> PeriodicFuture: ...
+    ) -> PeriodicFuture:
+        """Run `fn(*args)` every `period` seconds, without drift."""
 
     def schedule_with_fixed_delay(
         self,
@@ -104,7 +112,8 @@ class Scheduler(Protocol):
         initial_delay: Duration | None = None,
         jitter: Duration = 0,
         **job: Unpack[RepeatOptions],
-    ) -> PeriodicFuture: ...
+    ) -> PeriodicFuture:
+        """Run `fn(*args)` again and again, `delay` seconds after each run ends."""
 
     def schedule_cron(
         self,
@@ -121,7 +130,8 @@ class Scheduler(Protocol):
         lease: Duration | None = None,
         reruns: int = 3,
         **job: Unpack[RepeatOptions],
-    ) -> PeriodicFuture: ...
+    ) -> PeriodicFuture:
+        """Run `fn(*args)` at the times that a cron expression names in the zone `tz`."""
 
 
 Scheduler.__module__ = "tickwell"

@@ -55,7 +55,16 @@ class Scheduling(Submitting):
         timeout: Duration | None = None,
         retry: Retry | None = None,
     ) -> ScheduledFuture[T]:
-        """Run `fn(*args)` once, `delay` seconds from now."""
+        """Run `fn(*args)` once, `delay` seconds from now.
+
+        Args:
+            name: What logs and metrics call the job. By default, its function's name.
+            run_on: Where it runs: `blocking()` if it may block, another executor, or "loop".
+            context: Its context variables. By default, a copy of the caller's.
+            timeout: The seconds that each try may take, from its start. Only a coroutine can be
+                stopped: a function goes on, though its try has failed.
+            retry: Which errors are tried again, and how soon.
+        """
         if not callable(fn):
             raise not_callable(fn, "schedule(delay, fn, *args)", delay)
         config = job_options.configure(self._job_config, run_on, timeout, retry)
@@ -131,7 +140,19 @@ class Scheduling(Submitting):
         timeout: Duration | None = None,
         retry: Retry | None = None,
     ) -> PeriodicFuture:
-        """Run `fn(*args)` every `period` seconds, without drift."""
+        """Run `fn(*args)` every `period` seconds, without drift. Runs never overlap.
+
+        It has the options of `schedule` too, but starts each run in an empty context.
+
+        Args:
+            initial_delay: The wait for the first run. By default, one period.
+            missed: For the runs that a slow one has covered: "skip", "burst" or "delay".
+            jitter: The most by which each run is made later, at random.
+            times: How many runs to make. By default, it goes on until it is cancelled.
+            stop_on_error: Whether a failed run ends the job.
+            survive_fork: Whether it goes on in a forked child as well.
+            final_run: Whether to run once more at a close, a shutdown or exit.
+        """
         if not callable(fn):
             raise not_callable(fn, "schedule_at_fixed_rate(period, fn, *args)", period)
         period_ns, policy = positive_ns(period, "period"), read_missed(missed)
@@ -157,7 +178,10 @@ class Scheduling(Submitting):
         timeout: Duration | None = None,
         retry: Retry | None = None,
     ) -> PeriodicFuture:
-        """Run `fn(*args)` again and again, `delay` seconds after each run ends."""
+        """Run `fn(*args)` again and again, `delay` seconds after each run ends.
+
+        Its options are those of `schedule_at_fixed_rate`.
+        """
         if not callable(fn):
             raise not_callable(fn, "schedule_with_fixed_delay(delay, fn, *args)", delay)
         period_ns = positive_ns(delay, "delay")

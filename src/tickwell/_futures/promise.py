@@ -35,10 +35,12 @@ class PromiseState(FutureState):
         return self._complete(FAILED, exception)
 
     def set_result(self, result: Any) -> None:
+        """Succeed. It is an `InvalidStateError` if the promise is done."""
         if not self._complete(SUCCEEDED, result):
             raise InvalidStateError(f"{self!r} is done: if it may be, use try_set_result()")
 
     def set_exception(self, exception: BaseException | None) -> None:
+        """Fail. It is an `InvalidStateError` if the promise is done."""
         if not self.try_set_exception(cast(BaseException, exception)):
             raise InvalidStateError(f"{self!r} is done: if it may be, use try_set_exception()")
 
@@ -48,6 +50,7 @@ class PromiseState(FutureState):
         return not self.cancelled()
 
     def set_running_or_notify_cancel(self) -> bool:
+        """The standard library's name for `set_uncancellable`."""
         return self.set_uncancellable()
 
     def cancel(self) -> bool:

@@ -19,6 +19,8 @@ _MICROSECOND = timedelta(microseconds=1)
 
 @runtime_checkable
 class Clock(Protocol):
+    """Where an executor reads the time: deadlines from `now_ns`, the calendar from `wall_ns`."""
+
     def now_ns(self) -> int:
         """Monotonic nanoseconds."""
 
