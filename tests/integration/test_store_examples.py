@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import PATIENCE, posix_only, until
+from support import PATIENCE, posix_only, run_script, until
 
 from tickwell.claims import from_url
 
@@ -35,6 +35,21 @@ def test_the_django_shop_passes_its_tests(postgres_url):
         "Ran 4 tests"
         in python("manage.py", "test", cwd=EXAMPLES / "django_shop", **settings).stderr
     )
+
+
+def test_the_django_shops_tests_refuse_the_real_store(postgres_url):
+    pytest.importorskip("django")
+    task = from_url(postgres_url).task("remind")(print)
+    task.schedule(60, 1, key=1)
+    another_runner = """
+        import django.core.management
+        django.setup()
+        django.core.management.call_command("test")
+    """
+    env = os.environ | {"DATABASE_URL": postgres_url, "SECRET_KEY": "test"}
+    env["DJANGO_SETTINGS_MODULE"] = "shop.settings"
+    result = run_script(another_runner, check=False, cwd=EXAMPLES / "django_shop", env=env)
+    assert "not Django's test database" in result.stderr and task.get(1).state == "waiting"
 
 
 def test_the_django_shop_serves_until_it_is_stopped(postgres_url):

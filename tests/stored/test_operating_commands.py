@@ -55,10 +55,11 @@ def serve_in_the_past(store, arrange, seconds=0, ago=timedelta(minutes=3)):
 
 def test_two_commands_show_a_failure_and_run_it_again(ask, store, remind):
     serve_in_the_past(store, lambda _: remind.schedule(0, "no mail server", key=42))
-    assert "tickwell jobs remind --state failed" in ask("jobs --check", 1)
+    assert "tickwell show remind --failed" in ask("jobs --check", 1)
     listed = ask("jobs remind --state failed")
     assert re.search(r"42 +failed .* 3 min ago\n +OSError: no mail server", listed)
-    shown = ask("show remind 42")
+    shown = ask("show remind --failed")
+    assert listed.endswith("tickwell show remind --failed\n") and shown == ask("show remind 42")
     assert "Traceback" in shown and shown.endswith("tickwell run remind 42\n")
     assert ask("run remind 42") == "Asked for a run of remind 42.\n"
     assert remind.get(42).state == "waiting"
@@ -133,6 +134,16 @@ def test_the_advice_clears_a_cancelled_job_whose_process_died(ask, store):
 
 
 @on("sqlite")
+def test_only_the_first_few_failures_are_shown_in_full(ask, store, remind):
+    serve_in_the_past(store, lambda _: [remind.schedule(0, "oh") for _ in range(7)])
+    shown = ask("show remind --failed")
+    assert shown.count("OSError: oh") == 5 and "More have failed" in shown
+    assert len(json.loads(ask("show remind --failed --json"))) == 7
+    ask(shown.rpartition("tickwell")[2])
+    assert ask("show remind --failed") == "No job of remind has failed.\n"
+
+
+@on("sqlite")
 def test_json_has_the_fields_of_a_stored_job(ask, store, remind):
     serve_in_the_past(store, lambda _: [remind.schedule(0, "oh", key=key) for key in "ab"])
     shown = json.loads(ask("show remind a --json"))
@@ -202,7 +213,7 @@ def test_no_command_makes_a_store(ask, path):
 def test_no_command_migrates_a_store(ask, path):
     fixture = Path(__file__).parent / "fixtures" / "claims-0.2.0.sqlite"
     shutil.copy(fixture, path)
-    assert "migrates" in ask("jobs", 2) and path.read_bytes() == fixture.read_bytes()
+    assert "is in format 1" in ask("jobs", 2) and path.read_bytes() == fixture.read_bytes()
 
 
 @on("redis")

@@ -20,6 +20,6 @@ DATABASES = {
 }
 
 # The jobs must be in the database that Django uses, which under test is one that it makes.
-if sys.argv[1:2] == ["test"]:
+if sys.argv[1:2] == ["test"] or "pytest" in sys.modules:
     _url = _url._replace(path=f"/test_{_url.path[1:]}")
 JOBS_URL = _url.geturl()

@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urlsplit
 
+from django.conf import settings
 from django.core import mail
 from django.db import connection, transaction
 from django.test import TransactionTestCase
@@ -19,6 +21,14 @@ def sent(subject):
 
 
 class JobTests(TransactionTestCase):  # A TestCase never commits, so no job would be seen.
+    @classmethod
+    def setUpClass(cls):
+        # Virtual time would run the real store's future jobs, and tearDown would delete them.
+        name = urlsplit(settings.JOBS_URL).path[1:]
+        if name != connection.settings_dict["NAME"] or not name.startswith("test_"):
+            raise RuntimeError(f"the jobs are in {name}, which is not Django's test database")
+        super().setUpClass()
+
     def setUp(self):
         self.time = self.enterContext(virtual_time(datetime(2030, 1, 1, 12, tzinfo=UTC)))
 

@@ -46,11 +46,18 @@ def jobs(options: Namespace) -> int:
 
 def show(options: Namespace) -> int:
     with _opened(options) as store:
-        job = _find(store, options)
-        if options.json:
-            print(_to_json(dataclasses.asdict(job)))
+        now = moment(store.exchange((), (), ()).now)
+        if options.failed:
+            _check_name(store, options.name)
+            found = store.jobs(options.name, state="failed")
+            if options.json:
+                _print_array(map(dataclasses.asdict, found))
+            else:
+                _print(details.describe_failed(options.name, found, now))
+        elif options.json:
+            print(_to_json(dataclasses.asdict(_find(store, options))))
         else:
-            _print(details.describe(job, moment(store.exchange((), (), ()).now)))
+            _print(details.describe(_find(store, options), now))
         return 0
 
 

@@ -3,16 +3,18 @@
 import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 
 from tickwell._cli.text import WIDTH, clip, command, exact, printable, relative, span, table_row
 from tickwell._stored.view import StoredJob, StoredTry
 
 _WIDTHS = [38, 7, 19, 10]  # The first has room for a UUID.
+_MOST_DESCRIBED = 5
 
 
 def listing(jobs: Iterable[StoredJob], now: datetime) -> Iterator[str]:
     """Each line is given as its job is read, so a million jobs take no more memory than ten."""
-    name = None
+    name = failed = None
     for job in jobs:
         if name is None:
             yield from table_row([["NAME AND KEY"], ["STATE"], ["DUE OR ENDED (UTC)"]], _WIDTHS)
@@ -22,6 +24,8 @@ def listing(jobs: Iterable[StoredJob], now: datetime) -> Iterator[str]:
         if len(key) > _WIDTHS[0]:  # A key is never cut short, since the next command needs it.
             yield key
             key = ""
+        if job.state == "failed":
+            failed = name
         last = job.history[-1] if job.history else None
         when = job.due or (last.finished if last and job.state != "running" else None)
         times = [[exact(when)], [relative(when, now)]] if when else [["-"]]
@@ -32,6 +36,23 @@ def listing(jobs: Iterable[StoredJob], now: datetime) -> Iterator[str]:
             yield f"    {clip(last.error.strip().rpartition(chr(10))[2], WIDTH - 4)}"
     if name is None:
         yield "No job is in that state."
+    if failed is not None:
+        yield ""
+        yield f"To see why jobs failed: {command('show', failed, option='--failed')}"
+
+
+def describe_failed(name: str, jobs: Iterable[StoredJob], now: datetime) -> Iterator[str]:
+    found = list(islice(jobs, _MOST_DESCRIBED + 1))
+    if not found:
+        yield f"No job of {printable(name)} has failed."
+    for number, job in enumerate(found[:_MOST_DESCRIBED]):
+        if number:
+            yield "-" * WIDTH
+        yield from describe(job, now)
+    if found[_MOST_DESCRIBED:]:
+        yield f"More have failed: {command('jobs', name, option='--state failed')}"
+    if found[1:]:
+        yield f"To run them all: {command('run', name, option='--failed')}"
 
 
 def describe(job: StoredJob, now: datetime) -> Iterator[str]:

@@ -64,7 +64,7 @@ class Summary:
         found = []
         look = command("jobs" if self.has_keys else "show", self.name)
         if failed := self.counts["failed"]:
-            which = command("jobs", self.name, option="--state failed")
+            which = command("show", self.name, option="--failed")
             found.append(Problem(f"{failed:,} failed. To see why:", which))
         if self.failed_crons:
             found.append(Problem("a cron job's last run failed or died. To see why:", look))

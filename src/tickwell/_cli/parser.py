@@ -20,8 +20,10 @@ examples:
   tickwell jobs                        an overview of every job
   tickwell jobs --check                exit with 1 if any is failed or overdue
   tickwell jobs remind --state failed  list a task's failed jobs
+  tickwell show remind --failed        see why they failed
+  tickwell run remind --failed         run them again
   tickwell show remind 42              one job's tries, with their tracebacks
-  tickwell run remind 42               run it again
+  tickwell run remind 42               run that job now
   tickwell pause nightly               a job of schedule_cron has no key
   tickwell cancel remind --all         forget a task that has left the code
   tickwell next "30 2 * * *" --tz Europe/Berlin"""
@@ -107,7 +109,7 @@ def _add_job_options(parser: ArgumentParser, command: str) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("key", nargs="?", metavar="KEY", help="which of a task's jobs")
     parser.set_defaults(failed=False, all=False)
-    if command == "run":
+    if command in ("show", "run"):
         which.add_argument("--failed", action="store_true", help="all the task's failed jobs")
     if command == "cancel":
         which.add_argument("--all", action="store_true", help="all the task's jobs")

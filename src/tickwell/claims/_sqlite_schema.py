@@ -21,6 +21,8 @@ def prepare(db: Connection, store: object, creates: bool) -> None:
     """It takes no write lock on a file that is ready. Closing `db` undoes a part that failed."""
     if _is_ready(db, store):
         return
+    if not creates and _is_format_1(db):
+        raise RuntimeError(f"{store!r} is in format 1: start the service, which migrates it")
     if not creates:
         raise no_store(store)
     # The journal mode persists, so it is set only on a file that is ours alone.
