@@ -20,6 +20,7 @@ from tickwell._jobs.run import Run
 from tickwell._jobs.task import Task
 from tickwell._jobs.timer import Timer
 from tickwell._util import clock, native
+from tickwell._util.errors import wait_for_memory
 from tickwell._util.states import (
     ASAP,
     FAILED,
@@ -104,6 +105,7 @@ class TryInFlight(RunInFlight):
                 task, None, tries.timeout_error(task, self.started), self.started, returned
             )
         except BaseException as fault:
+            wait_for_memory()
             returned.add_done_callback(partial(tries.recover_on_loop, task, fault, self.started))
         finally:
             self.stop()
@@ -122,6 +124,7 @@ class TryInFlight(RunInFlight):
                 refuse_unfinished(task._name, value, False)
                 self._end_late(task)
         except BaseException as fault:
+            wait_for_memory()  # Compiled, even passing a number needs some.
             tries.recover_on_loop(task, fault if error is None else error, self.started)
         finally:
             loop.remove_run(self)
