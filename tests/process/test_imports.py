@@ -1,4 +1,4 @@
-"""tickwell is first used inside somebody's `mock.patch.dict(sys.modules)`."""
+"""What tickwell imports, and when: also inside somebody's `mock.patch.dict(sys.modules)`."""
 
 import pytest
 from support import run_script
@@ -28,3 +28,30 @@ def test_what_was_loaded_inside_it_is_not_loaded_again(before):
         use()
     """)
     assert (result.stdout.split(), result.stderr) == (["flushed"] * 3, "")
+
+
+def test_our_threads_import_nothing(tmp_path):
+    """A fork, or the end of a patch, would leave that module half made, and the thread dead."""
+    result = run_script(
+        """
+        import sys, threading, tickwell
+
+        def note(event, args):
+            if event == "import" and threading.current_thread() is not threading.main_thread():
+                print(args[0])
+
+        sys.addaudithook(note)
+        quiet = {"error_handler": lambda run: None}
+        retry = tickwell.Retry(ZeroDivisionError, attempts=2, first=0.001)
+        with tickwell.ScheduledExecutor(watchdog=60, **quiet) as executor:
+            for run_on in "loop", tickwell.blocking():
+                job = executor.schedule(0.05, divmod, 1, 0, retry=retry, timeout=60, run_on=run_on)
+                assert job.exception(60)
+            executor.schedule_at_fixed_rate(0.01, int, jitter=0.01, times=2).result(60)
+            store = tickwell.claims.SQLiteClaims("jobs.db")
+            options = {"tz": "UTC", "name": "job", "claims": store, "times": 1, "catch_up": 60}
+            executor.schedule_cron("* * * * * *", int, **options).result(60)
+        """,
+        cwd=tmp_path,
+    )
+    assert (result.stdout, result.stderr) == ("", "")

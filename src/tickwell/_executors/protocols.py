@@ -36,16 +36,11 @@ class JobOptions(TypedDict, total=False):
     retry: Retry | None
 
 
-class RepeatOptions(JobOptions, total=False):
-    times: int | None
-    stop_on_error: bool
-    survive_fork: bool
-    final_run: bool
-
-
 @runtime_checkable
 class Scheduler(Protocol):
     """Anything that schedules: every scheduled executor, a group, a scope, and `shared()`."""
+
+    # The keywords are spelt out, since pyright will not match them with an unpacked TypedDict.
 
     @property
     def clock(self) -> Clock:
@@ -66,7 +61,11 @@ class Scheduler(Protocol):
         fn: Callable[[Unpack[Ts]], T],
         /,
         *args: Unpack[Ts],
-        **job: Unpack[JobOptions],
+        name: str | None = None,
+        run_on: RunOn = None,
+        context: Context | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
     ) -> ScheduledFuture[T]:
         """Run `fn(*args)` once, `delay` seconds from now."""
 
@@ -76,7 +75,11 @@ class Scheduler(Protocol):
         fn: Callable[[Unpack[Ts]], T],
         /,
         *args: Unpack[Ts],
-        **job: Unpack[JobOptions],
+        name: str | None = None,
+        run_on: RunOn = None,
+        context: Context | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
     ) -> ScheduledFuture[T]:
         """Run `fn(*args)` once, when `clock.now_ns()` reaches `deadline_ns`."""
 
@@ -86,7 +89,11 @@ class Scheduler(Protocol):
         fn: Callable[[Unpack[Ts]], T],
         /,
         *args: Unpack[Ts],
-        **job: Unpack[JobOptions],
+        name: str | None = None,
+        run_on: RunOn = None,
+        context: Context | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
     ) -> ScheduledFuture[T]:
         """Run `fn(*args)` once, when the wall clock reaches the aware datetime `when`."""
 
@@ -99,7 +106,15 @@ class Scheduler(Protocol):
         initial_delay: Duration | None = None,
         missed: Missed = "skip",
         jitter: Duration = 0,
-        **job: Unpack[RepeatOptions],
+        times: int | None = None,
+        stop_on_error: bool = False,
+        survive_fork: bool = False,
+        final_run: bool = False,
+        name: str | None = None,
+        run_on: RunOn = None,
+        context: Context | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
     ) -> PeriodicFuture:
         """Run `fn(*args)` every `period` seconds, without drift."""
 
@@ -111,7 +126,15 @@ class Scheduler(Protocol):
         *args: Unpack[Ts],
         initial_delay: Duration | None = None,
         jitter: Duration = 0,
-        **job: Unpack[RepeatOptions],
+        times: int | None = None,
+        stop_on_error: bool = False,
+        survive_fork: bool = False,
+        final_run: bool = False,
+        name: str | None = None,
+        run_on: RunOn = None,
+        context: Context | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
     ) -> PeriodicFuture:
         """Run `fn(*args)` again and again, `delay` seconds after each run ends."""
 
@@ -129,7 +152,15 @@ class Scheduler(Protocol):
         catch_up: Duration | None = None,
         lease: Duration | None = None,
         reruns: int = 3,
-        **job: Unpack[RepeatOptions],
+        times: int | None = None,
+        stop_on_error: bool = False,
+        survive_fork: bool = False,
+        final_run: bool = False,
+        name: str | None = None,
+        run_on: RunOn = None,
+        context: Context | None = None,
+        timeout: Duration | None = None,
+        retry: Retry | None = None,
     ) -> PeriodicFuture:
         """Run `fn(*args)` at the times that a cron expression names in the zone `tz`."""
 

@@ -29,10 +29,17 @@ from tickwell._util.states import NEVER, OPEN, SHUTTING_DOWN
 from tickwell._util.threads import START_PATIENCE_S, spawn_unless, start_thread, threads_are_green
 
 if TYPE_CHECKING:
+    from tickwell._placement.watchdog import Watchdog
     from tickwell._placement.workers import WorkerPool
 
 _PASS_NS = 3000  # This is too little time for another empty pass.
 _LOOK_AGAIN_NS = 10_000_000
+
+
+def _watchdog_maker(patience_ns: int) -> Callable[[EventLoop], Watchdog]:
+    from tickwell._placement.watchdog import Watchdog  # Here, as our threads must not import.
+
+    return lambda loop: Watchdog(loop, patience_ns)
 
 
 class ThreadDriver(Driver[EventLoop]):
@@ -52,7 +59,7 @@ class ThreadDriver(Driver[EventLoop]):
         self.workers = workers
         self._spin_ns = spin_ns
         self._slack_ns = slack_ns
-        self._watchdog_ns = watchdog_ns
+        self._make_watchdog = None if watchdog_ns is None else _watchdog_maker(watchdog_ns)
         self._reset()
 
     def _reset(self) -> None:
@@ -163,10 +170,8 @@ class ThreadDriver(Driver[EventLoop]):
         if not self._role.acquire(blocking=False):
             return
         watchdog = None
-        if self._watchdog_ns is not None:
-            from tickwell._placement.watchdog import Watchdog
-
-            watchdog = Watchdog(loop, self._watchdog_ns)
+        if self._make_watchdog is not None:
+            watchdog = self._make_watchdog(loop)
             try:
                 self._start_thread(f"{self._name}-watchdog", watchdog.run)
             except Exception:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from tickwell._util.clock import later
@@ -13,9 +14,7 @@ if TYPE_CHECKING:
 def draw(random: Random | None, most: int) -> int:
     """From 0 to `most`. By default it is the system's: forked workers must not draw alike."""
     if random is None:
-        from random import SystemRandom
-
-        random = SystemRandom()
+        return int.from_bytes(os.urandom(16)) % (most + 1)
     return random.randint(0, most)
 
 

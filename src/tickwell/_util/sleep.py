@@ -53,17 +53,15 @@ class _Semaphore:
 
 
 class LoopWakeup(Wakeup):
-    """Where a lock's timeout is on the wall clock, it sleeps on a semaphore instead.
+    """Where a lock's timeout is on the wall clock, it sleeps on a semaphore instead."""
 
-    The sleeper publishes the semaphore and then tries the lock, and `set` does the reverse.
-    """
-
-    __slots__ = ("_has_chosen", "_semaphore")
+    __slots__ = ("_semaphore",)
 
     def __init__(self) -> None:
         Wakeup.__init__(self)
-        self._semaphore: _Semaphore | None = None
-        self._has_chosen = threads_are_green()  # gevent has its own timers.
+        # It imports, so it is not left to the loop's thread: a fork could cut that short.
+        library = None if threads_are_green() else _c_library()  # gevent has its own timers.
+        self._semaphore = None if library is None else _Semaphore(library)
 
     def set(self, _: object = None) -> None:
         try:
@@ -78,10 +76,6 @@ class LoopWakeup(Wakeup):
         if ns == NEVER:
             return self._lock.acquire()
         ns = ns - _SLACK_NS if ns > _SLACK_NS else min(ns, 1000)
-        if not self._has_chosen:
-            self._has_chosen = True
-            self._semaphore = None if _c_library() is None else _Semaphore(_c_library())
-            return False  # That took time.
         if self._semaphore is None:
             return self.wait(ns)
         deadline = monotonic_ns() + ns

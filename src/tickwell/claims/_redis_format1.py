@@ -9,6 +9,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from redis.crc import key_slot
+
 from tickwell._stored.format1 import migrated
 from tickwell._stored.row import Row
 from tickwell.claims._format import FORMAT
@@ -49,8 +51,6 @@ def migrate(client: Client, name: str, insert: Callable[[Row], object]) -> None:
 
 def _holder_key(key: bytes, name: bytes) -> bytes:
     """Format 1 tagged it with the record's key, or else with the first number that hashes alike."""
-    from redis.crc import key_slot
-
     if b"}" not in key:
         return b"tickwell:holders:{%b}" % key
     slot = key_slot(key)

@@ -50,6 +50,7 @@ class RedisClaims(SharedStore):
         self, url: str | Callable[[], Any], *, prefix: str = _DEFAULT_PREFIX, poll: Duration = 1
     ) -> None:
         try:
+            from tickwell.claims import _redis_format1  # noqa: F401  # Our thread must not load it.
             from tickwell.claims._redis_client import Client
         except ImportError as error:
             raise missing_extra("RedisClaims", "redis") from error
