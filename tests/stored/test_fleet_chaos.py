@@ -182,7 +182,9 @@ def test_edits_race_with_runs_and_deaths(own, report):
             when, seconds = datetime.fromtimestamp(due, UTC), rng.choice([0, 0.3, 1])
             task.schedule_at(when, seconds, due, number, key=key)
         elif getattr(store, what)("task", key) and what == "pause":
-            paused[key] = time.time()
+            # A last run that is in progress finishes, and a job that is done is paused no longer.
+            if (job := task.get(key)).state == "paused" or job.due is not None:
+                paused[key] = time.time()
         if what in ("replace", "cancel") and key in wanted:
             replaced[wanted.pop(key)] = time.time()
         if what == "replace":
@@ -212,7 +214,7 @@ def test_edits_race_with_runs_and_deaths(own, report):
             due, number = run.detail
             assert run.first >= due - 1e-6 or number in hurried
             assert run.first < replaced.get(number, run.first) + grace
-            assert not any(k == key and a + grace < run.first < b for k, a, b in pauses)
+            assert [(a, b) for k, a, b in pauses if k == key and a + grace < run.first < b] == []
         for a, b in itertools.pairwise(runs):
             assert a.detail[1] <= b.detail[1]
             if a.detail == b.detail:
