@@ -183,7 +183,8 @@ def test_edits_race_with_runs_and_deaths(own, report):
             task.schedule_at(when, seconds, due, number, key=key)
         elif getattr(store, what)("task", key) and what == "pause":
             # A last run that is in progress finishes, and a job that is done is paused no longer.
-            if (job := task.get(key)).state == "paused" or job.due is not None:
+            job = task.get(key)
+            if job.state == "paused" or job.due is not None:
                 paused[key] = time.time()
         if what in ("replace", "cancel") and key in wanted:
             replaced[wanted.pop(key)] = time.time()
