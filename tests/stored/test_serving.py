@@ -247,6 +247,24 @@ def test_a_pool_that_the_scope_has_filled_takes_nothing(memory):
         until(is_done(task, "k"))
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_failure_is_logged_with_its_key_and_stored_without_our_frames(memory, caplog, is_async):
+    def plain():
+        raise KeyError
+
+    async def coroutine():
+        raise KeyError
+
+    task = memory.task("t")(coroutine if is_async else plain)
+    with running("asyncio") as host:
+        memory.serve(tickwell.Scope("app", parent=host, around=contextlib.nullcontext))
+        task.schedule(0, key="a\nb")
+        until(lambda: caplog.messages)
+    assert caplog.messages == ["scope 'app': job 't' failed for the key 'a\\nb'"]
+    error = task.get("a\nb").history[0].error
+    assert error.count('File "') == 1 and __file__ in error
+
+
 def test_a_task_that_awaits_something_cancelled_has_failed(memory, failures):
     async def job():
         inner = asyncio.get_running_loop().create_future()

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Protocol, Self
 
 from tickwell._executors.repeating import Repeating
-from tickwell._jobs.config import JobConfig, new_config
+from tickwell._jobs.config import JobConfig, without_retry
 from tickwell._jobs.extra_runs import ExtraRun
 from tickwell._jobs.job_loop import RunInFlight
 from tickwell._jobs.periodic_future import PeriodicFuture
@@ -204,9 +204,8 @@ class TriggeredJob(PeriodicFuture):
 
     def _start_run(self, request: RunRequest) -> TaskFuture[Any]:
         """Try the job's own call, once no other run of it is in progress here."""
-        own, extras = self._config, self._extra_runs()
-        config = new_config(own.loop, own.placement, own.scope, own.timeout_ns)
-        run = extras.make(TriggeredRun, self, config, TRIGGERED)
+        extras = self._extra_runs()
+        run = extras.make(TriggeredRun, self, without_retry(self._config), TRIGGERED)
         run.request, run._unreturned = request, [request]
         waiting = extras.requested.get()
         if not ((waiting is None or waiting.done()) and extras.requested.swap(waiting, run)):

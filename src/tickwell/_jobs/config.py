@@ -117,3 +117,8 @@ def new_config(
     config.timeout_ns = timeout_ns
     config.retry = retry
     return config
+
+
+def without_retry(config: JobConfig) -> JobConfig:
+    """For a try whose successor, if it has one, comes from outside the engine."""
+    return new_config(config.loop, config.placement, config.scope, config.timeout_ns)

@@ -14,7 +14,7 @@ from tickwell._jobs.task import Task
 from tickwell._jobs.timer import call_at
 from tickwell._util.clock import later, system_now
 from tickwell._util.durations import MINUTE
-from tickwell._util.errors import call_each, log
+from tickwell._util.errors import call_each, log, quote
 from tickwell._util.states import FIXED_DELAY, NEVER, SUBMITTED, TAKEN
 from tickwell._util.throttle import Throttle
 
@@ -109,7 +109,8 @@ class Reporter:
         title = run._title
         count = self._logged[title] = self._logged.get(title, 0) + 1
         if count <= _MOST_RECORDS:
-            log.error("%s failed%s", title, remark, exc_info=run.error)
+            key = "" if run.key is None else f" for the key {quote(run.key)}"
+            log.error("%s failed%s%s", title, key, remark, exc_info=run.error)
         elif count == _MOST_RECORDS + 1:
             call_at(self._loop, self._minute_ends, partial(self._flush_minute, self._minute_ends))
 

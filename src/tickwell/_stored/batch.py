@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 
 from tickwell._stored.job import Job
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.row import Reply, Row, RowId, Scan, Swap, Swapped
 from tickwell._stored.rules import Outage, Terms, lapses_at
-from tickwell._stored.runner import Runner
 
 MOST_ROWS = 500
 MOST_TAKES = 64  # Small, so that processes share a burst.
@@ -50,14 +50,14 @@ class Batch:
         self.trial |= lapsed and not self._writable
         return lapsed and not self._writable
 
-    def has_worker(self, runner: Runner) -> bool:
-        """Whether `runner` has a free worker that this batch has not yet counted on."""
-        if runner.pool not in self._free:
-            self._free[runner.pool] = min(runner.free_workers(), MOST_TAKES)
-        return self._free[runner.pool] > 0
+    def has_worker(self, launcher: Launcher) -> bool:
+        """Whether `launcher` has a free worker that this batch has not yet counted on."""
+        if launcher.pool not in self._free:
+            self._free[launcher.pool] = min(launcher.free_workers(), MOST_TAKES)
+        return self._free[launcher.pool] > 0
 
-    def use_worker(self, runner: Runner) -> None:
-        self._free[runner.pool] -= 1
+    def use_worker(self, launcher: Launcher) -> None:
+        self._free[launcher.pool] -= 1
 
     def deliver(self, reply: Reply) -> None:
         for on_swapped, swapped in zip(self._on_swapped, reply.swapped, strict=True):

@@ -8,9 +8,9 @@ from tickwell._stored.backoff import Backoff
 from tickwell._stored.clock import Instant, Timekeeper
 from tickwell._stored.held import HeldTry
 from tickwell._stored.job import Job, Owed, UnreadableRowError, to_job
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.row import CLAIMED, FOREVER, Row
 from tickwell._stored.rules import Outage, Terms
-from tickwell._stored.runner import Runner
 from tickwell._stored.slots import Offer
 from tickwell._util.errors import log, quote
 
@@ -24,14 +24,14 @@ class ClaimedJob:
         name: str,
         offer: Offer,
         terms: Terms,
-        runner: Runner,
+        launcher: Launcher,
         clock: Timekeeper,
         wants_extra: Callable[[], bool],
         on_last_slot: Callable[[], None],
     ) -> None:
         self.id = (name, CLAIMED)
         self.offer = offer
-        self.runner = runner
+        self.launcher = launcher
         self.row: Row | None = None
         self.job: Job | None = None  # None if there is no row, or it cannot be read.
         self.backoff = Backoff()
@@ -80,7 +80,7 @@ class ClaimedJob:
             return None if row is None else to_job(row)
         except UnreadableRowError as error:
             advice = f"it does not run until you clear it with store.cancel({quote(self.id[0])})"
-            self.runner.report(
+            self.launcher.report(
                 UnreadableRowError(f"{notices.job_label(self.id)}: {error}; {advice}")
             )
             return None
@@ -90,7 +90,7 @@ class ClaimedJob:
         if passed > self.offer.skip_until:
             self.offer = self.offer._replace(skip_until=passed)
         until, skipped = self._counted
-        if passed > until and not self.runner.is_paused():
+        if passed > until and not self.launcher.is_paused():
             ours = sum(until < slot <= passed for slot in self._started_here)
             count = self.offer.schedule.count_slots(until, passed)
             self._counted = (passed, skipped + max(count - ours, 0))
@@ -130,8 +130,8 @@ class ClaimedJob:
         if job.lease is not None:
             lapses = rules.lapses_at(job.lease, self._terms, outages)
             soonest = min(soonest, max(extra, now + _EXTRA_RUN_WAIT))
-            return soonest if self.runner.is_paused() and not run else min(soonest, lapses)
-        if self.runner.is_paused():
+            return soonest if self.launcher.is_paused() and not run else min(soonest, lapses)
+        if self.launcher.is_paused():
             return extra
         if not job.held_back:
             soonest = self._next_start(job, now)
@@ -172,7 +172,7 @@ class ClaimedJob:
     def skipped(self) -> int:
         """The latest slot that nobody has taken may yet run here, so it does not count."""
         until, skipped = self._counted
-        if self.runner.is_open() and not self.runner.is_paused():
+        if self.launcher.is_open() and not self.launcher.is_paused():
             skipped += max(self.offer.schedule.count_slots(until, self._clock.earliest()) - 1, 0)
         self._most_skipped = max(self._most_skipped, skipped)
         return self._most_skipped

@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 from tickwell._executors import shared
 from tickwell._executors.triggered import TriggeredJob
 from tickwell._jobs.job_loop import JobLoop
-from tickwell._stored.drivers import Driver, ThreadDriver, VirtualDriver
+from tickwell._stored.adapters import ExecutorLoop, in_virtual_time
+from tickwell._stored.drivers import PollerDriver, PollerThread, PollerTimers
 from tickwell._stored.editor import Change, Editor, Rule
-from tickwell._stored.engine import EngineLoop, in_virtual_time
 from tickwell._stored.poller import Backend
 from tickwell._stored.row import Edit, Row, RowId
 from tickwell._stored.view import StoredJob, view
@@ -35,7 +35,9 @@ class _Drivers:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.by_loop: WeakValueDictionary[int, Driver] = WeakValueDictionary()  # 0 is real time.
+        self.by_loop: WeakValueDictionary[int, PollerDriver] = (
+            WeakValueDictionary()
+        )  # 0 is real time.
 
 
 class Client:
@@ -45,7 +47,7 @@ class Client:
         self._drivers: dict[int, _Drivers] = {}  # A forked child starts with none.
         self._names: dict[tuple[int, str], TriggeredJob] = {}
 
-    def driver(self, loop: JobLoop) -> Driver:
+    def driver(self, loop: JobLoop) -> PollerDriver:
         """All the loops in real time share one."""
         drivers = self._drivers.get(process.forks)
         drivers = drivers or self._drivers.setdefault(process.forks, _Drivers())
@@ -55,14 +57,14 @@ class Client:
                 driver = drivers.by_loop[key] = self._new_driver(loop)
         return driver
 
-    def _new_driver(self, loop: JobLoop) -> Driver:
+    def _new_driver(self, loop: JobLoop) -> PollerDriver:
         if in_virtual_time(loop):
-            return VirtualDriver(self._store, EngineLoop(loop))
-        driver = ThreadDriver(self._store, self._store._poll_ns)
+            return PollerTimers(self._store, ExecutorLoop(loop))
+        driver = PollerThread(self._store, self._store._poll_ns)
         shared.add_helper(driver)
         return driver
 
-    def _busy_drivers(self) -> list[Driver]:
+    def _busy_drivers(self) -> list[PollerDriver]:
         drivers = self._drivers.get(process.forks)
         found = [ref() for ref in drivers.by_loop.valuerefs()] if drivers else []
         return [driver for driver in found if driver is not None and not driver.poller.is_idle()]
@@ -73,7 +75,7 @@ class Client:
             clock: Clock = executor.clock
             return clock
         drivers, block = self._busy_drivers(), shared.stand_in.get("block")
-        clocks = [driver.loop.clock for driver in drivers if isinstance(driver, VirtualDriver)]
+        clocks = [driver.loop.clock for driver in drivers if isinstance(driver, PollerTimers)]
         if len(clocks) < len(drivers):  # It is served in real time too.
             clocks = [each for each in clocks if block is not None and each is block.clock]
         return max(clocks, key=lambda each: each.wall_ns(), default=None)

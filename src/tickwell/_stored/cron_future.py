@@ -13,10 +13,10 @@ from tickwell._futures.future import Future
 from tickwell._futures.promise import Promise, new_promise
 from tickwell._jobs.config import JobConfig
 from tickwell._jobs.cron_schedule import CronSchedule
+from tickwell._stored.adapters import JobLauncher, TryRequest
 from tickwell._stored.claimed import ClaimedJob
 from tickwell._stored.client import Client
-from tickwell._stored.drivers import Driver
-from tickwell._stored.engine import EngineRunner, EngineTry
+from tickwell._stored.drivers import PollerDriver
 from tickwell._stored.rules import Terms
 from tickwell._stored.slots import Offer
 from tickwell._util.durations import to_wall_ns
@@ -59,7 +59,7 @@ class _Asked:
 
 
 class ClaimedFuture(TriggeredJob):
-    _driver: Driver
+    _driver: PollerDriver
     _claimed: ClaimedJob | None  # It points back to us, so it is dropped when the job ends.
     _skipped_in_all = 0
     _joins_later = False
@@ -73,15 +73,15 @@ class ClaimedFuture(TriggeredJob):
     def _make_claimed(self) -> None:
         config = self._config
         self._asked, self._driver = deque(), self._client.driver(config.loop)
-        runner = EngineRunner(self, self._name, config, config.retry, self._launch)
+        launcher = JobLauncher(self, self._name, config, config.retry, self._launch)
         clock, end = self._driver.poller.clock, self._out_of_slots
         self._claimed = ClaimedJob(
-            self._name, self._offer, self._terms, runner, clock, self._wants_extra, end
+            self._name, self._offer, self._terms, launcher, clock, self._wants_extra, end
         )
 
     def join_fleet(self) -> None:
         if (claimed := self._claimed) is not None:
-            self._driver.join(claimed.runner, partial(self._driver.add_job, claimed))
+            self._driver.join(claimed.launcher, partial(self._driver.add_job, claimed))
             if self._claimed is None:  # It has ended meanwhile.
                 self._post(self._driver.cron_source.remove, claimed)
 
@@ -164,7 +164,7 @@ class ClaimedFuture(TriggeredJob):
             self._asked.popleft()
         return bool(self._asked)
 
-    def _launch(self, attempt: EngineTry, args: tuple[object, ...]) -> None:
+    def _launch(self, attempt: TryRequest, args: tuple[object, ...]) -> None:
         asked = self._asked[0] if attempt.extra and self._wants_extra() else None
         if attempt.extra:
             attempt.is_wanted = partial(_begin, asked)

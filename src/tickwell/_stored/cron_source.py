@@ -19,10 +19,10 @@ from tickwell._stored.claimed import ClaimedJob
 from tickwell._stored.clock import Timekeeper
 from tickwell._stored.held import HeldTry
 from tickwell._stored.job import Job, swap
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.leases import Leases
 from tickwell._stored.row import CLAIMED, FOREVER, Row, RowId, Scan, Swapped
 from tickwell._stored.rules import Outage, Settled
-from tickwell._stored.runner import Runner
 
 _CHECKED_IN_TURN = 16  # A row that is deleted is in no scan, so each look reads a few by name.
 _OF_OTHER_SERVICES = 1000
@@ -57,9 +57,9 @@ class CronSource:
         if others := [other for other in self._jobs.pop(job.id, ()) if other is not job]:
             self._jobs[job.id] = others
         self._new.pop(job, None)
-        queue = self._due.get(job.runner.pool, {})
+        queue = self._due.get(job.launcher.pool, {})
         if job in queue and len(queue) == 1:
-            del self._due[job.runner.pool]
+            del self._due[job.launcher.pool]
         queue.pop(job, None)
         if len(self._heap) > 4 * len(self._jobs) + 64:
             self._heap = sorted(filter(self._sleepers, self._heap))
@@ -67,8 +67,8 @@ class CronSource:
     def refresh(self, job: ClaimedJob) -> None:
         self.edited(job.id, None)
 
-    def runners(self) -> Iterable[Runner]:
-        return [job.runner for jobs in self._jobs.values() for job in jobs]
+    def launchers(self) -> Iterable[Launcher]:
+        return [job.launcher for jobs in self._jobs.values() for job in jobs]
 
     def is_finished(self) -> bool:
         return not self._jobs
@@ -88,7 +88,7 @@ class CronSource:
             heapq.heappop(heap)
         soonest = heap[0][0] if heap else FOREVER
         for queue in self._due.values():
-            free = next(iter(queue)).runner.free_workers()
+            free = next(iter(queue)).launcher.free_workers()
             soonest = min(soonest, now if free else now + WORKER_WAIT)
         return soonest
 
@@ -101,7 +101,7 @@ class CronSource:
         self._queue_those_due(batch.now)
         for pool, queue in list(self._due.items()):
             for job in list(itertools.islice(queue, MOST_ROWS)):
-                if len(batch.swaps) >= MOST_ROWS or not batch.has_worker(job.runner):
+                if len(batch.swaps) >= MOST_ROWS or not batch.has_worker(job.launcher):
                     break
                 del queue[job]
                 if job.wake <= batch.now and self._is_free(batch, job):
@@ -131,14 +131,14 @@ class CronSource:
         if self._random is not None:
             self._random.shuffle(arrivals)
         for job in arrivals:
-            self._due.setdefault(job.runner.pool, {})[job] = None
+            self._due.setdefault(job.launcher.pool, {})[job] = None
 
     def _sleepers(self, entry: tuple[int, int, RowId]) -> list[ClaimedJob]:
         return [job for job in self._jobs.get(entry[2], ()) if job.wake == entry[0]]
 
     def _is_free(self, batch: Batch, job: ClaimedJob) -> bool:
         """If not, then the row will be seen again when that batch or lease is over."""
-        return job.runner.is_open() and job.id not in batch.swaps and job.id not in self._leases
+        return job.launcher.is_open() and job.id not in batch.swaps and job.id not in self._leases
 
     def _act(self, batch: Batch, job: ClaimedJob) -> None:
         now, terms, row, stored = batch.now, job.terms, job.row, job.job
@@ -151,7 +151,7 @@ class CronSource:
             return
         extra = asked if (asked := job.extra) is not None and asked.at <= now else None
         settled, run = Settled(stored), None
-        if not job.runner.is_paused():
+        if not job.launcher.is_paused():
             settled = rules.settle(stored, terms, now, batch.outages)
             run = settled.job and rules.ready(settled.job, now)
         if extra is not None and not (run and job.ran_extra_last):  # They take turns.
@@ -161,7 +161,7 @@ class CronSource:
             self._sleep(job, now + _BLOCKED_WAIT)
         elif run:
             taker, extra = _Taker(self, job), extra if run is extra else None
-            self._leases.take(batch, row, settled, terms, job.runner, taker, extra=extra)
+            self._leases.take(batch, row, settled, terms, job.launcher, taker, extra=extra)
         elif settled.job != stored:
             self._write(batch, job, settled)
         else:
@@ -175,7 +175,7 @@ class CronSource:
         self, job: ClaimedJob, settled: Settled, row: Row | None, swapped: Swapped | None
     ) -> None:
         if swapped is Swapped.DONE:
-            notices.announce(job.id, settled, job.terms, job.runner)
+            notices.announce(job.id, settled, job.terms, job.launcher)
             self._see(job.id, row)
         elif swapped is Swapped.BUSY:
             job.row = None  # So it is read again.

@@ -10,11 +10,11 @@ from weakref import WeakSet
 from tickwell._stored.claimed import ClaimedJob
 from tickwell._stored.clock import StoreClock, VirtualStoreClock
 from tickwell._stored.cron_source import CronSource
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.leases import Leases
 from tickwell._stored.poller import Backend, Patience, Poller
 from tickwell._stored.row import FOREVER
 from tickwell._stored.rules import Terms
-from tickwell._stored.runner import Runner
 from tickwell._stored.task_source import TaskSource
 from tickwell._util import process
 from tickwell._util.durations import SYSTEM_CLOCK, Clock
@@ -25,7 +25,7 @@ _LINGER_NS = 1_000_000
 REAL_TIME = Patience(closing=5_000_000, starting=1_500_000)
 
 
-class Driver:
+class PollerDriver:
     """A poller and its sources. `add_job` and `add_task` are actions for `join`."""
 
     def __init__(self, poller: Poller, horizon: int, random: Random | None) -> None:
@@ -42,16 +42,16 @@ class Driver:
         self.cron_source.add(job)
         self.poller.add(self.cron_source)
 
-    def add_task(self, source: TaskSource, name: str, terms: Terms, runner: Runner) -> None:
-        source.add(name, terms, runner)
+    def add_task(self, source: TaskSource, name: str, terms: Terms, launcher: Launcher) -> None:
+        source.add(name, terms, launcher)
         self.poller.add(source)
 
-    def join(self, runner: Runner, action: Callable[[], object]) -> None:
-        """From any thread: post an `action` that adds `runner`, and see that the poller runs."""
+    def join(self, launcher: Launcher, action: Callable[[], object]) -> None:
+        """From any thread: post an `action` that adds `launcher`, and see that the poller runs."""
         raise NotImplementedError
 
 
-class ThreadDriver(Driver):
+class PollerThread(PollerDriver):
     """Its thread lives for as long as the poller has a job or a lease."""
 
     def __init__(self, store: Backend, poll_ns: int) -> None:
@@ -63,22 +63,22 @@ class ThreadDriver(Driver):
         self._lock = threading.RLock()  # It settles the race of a new job with the thread's end.
         self._thread: threading.Thread | None = None
         self._needs_thread = True
-        self._runners: WeakSet[Runner] = WeakSet()
+        self._launchers: WeakSet[Launcher] = WeakSet()
         self._at_exit = _AtExit(poller.leases)
 
-    def join(self, runner: Runner, action: Callable[[], object]) -> None:
+    def join(self, launcher: Launcher, action: Callable[[], object]) -> None:
         with self._lock:
             if self._needs_thread:
                 self._thread = start_thread("tickwell-claims", self._run)
                 self._needs_thread = False
-            self._runners.add(runner)
+            self._launchers.add(launcher)
             self.poller.post(action)
 
     def ending_thread(self) -> threading.Thread | None:
         """Its thread, if that has no job left and is about to end."""
         with self._lock:
             if not self._needs_thread and (
-                self.poller.leases or any(runner.is_open() for runner in self._runners)
+                self.poller.leases or any(launcher.is_open() for launcher in self._launchers)
             ):
                 return None
             return self._thread
@@ -162,7 +162,7 @@ class VirtualLoop(Protocol):
         """Returns what stops those calls."""
 
 
-class VirtualDriver(Driver):
+class PollerTimers(PollerDriver):
     """Nothing polls: the store is read at each `advance`, and at the times that it knows of.
 
     A close does not wait for a store that is down, since nothing could mend it meanwhile.
@@ -177,7 +177,7 @@ class VirtualDriver(Driver):
         self._cancel_timer: Callable[[], object] | None = None
         self._stop_looking: Callable[[], object] | None = None
 
-    def join(self, runner: Runner, action: Callable[[], object]) -> None:
+    def join(self, launcher: Launcher, action: Callable[[], object]) -> None:
         self._stop_looking = self._stop_looking or self.loop.before_each_advance(self._look)
         self.poller.post(action)
 

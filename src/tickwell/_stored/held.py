@@ -12,9 +12,9 @@ from datetime import datetime
 from tickwell._stored import rules
 from tickwell._stored.clock import Timekeeper
 from tickwell._stored.job import Lease
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.row import RowId
 from tickwell._stored.rules import Ending, Kind, Terms
-from tickwell._stored.runner import Runner
 from tickwell._stored.view import moment
 from tickwell._util.errors import StopRepeating, is_ctrl_c
 
@@ -29,7 +29,7 @@ class HeldTry:
         lease: Lease,
         args: tuple[object, ...],
         terms: Terms,
-        runner: Runner,
+        launcher: Launcher,
         clock: Timekeeper,
         on_return: Callable[["HeldTry"], None],
     ) -> None:
@@ -39,7 +39,7 @@ class HeldTry:
         self.extra = lease.last
         self.args = args
         self.terms = terms
-        self.runner = runner
+        self.launcher = launcher
         self.started = self.is_over = False
         self.ending: Ending | None = None
         self.refusal: BaseException | None = None
@@ -61,8 +61,8 @@ class HeldTry:
         return moment(slot) if offer is None else offer.schedule.to_datetime(slot)
 
     def may_start(self, wanted: bool = True) -> bool:
-        withdrawn = not self.extra and (self.lease.last or self.runner.is_paused())
-        allowed = wanted and not withdrawn and self.runner.is_open() and self.holds_lease()
+        withdrawn = not self.extra and (self.lease.last or self.launcher.is_paused())
+        allowed = wanted and not withdrawn and self.launcher.is_open() and self.holds_lease()
         self.started = allowed and self._falls_to(_SCHEDULER)
         return self.started
 
@@ -73,13 +73,13 @@ class HeldTry:
         self._told_to_stop = True
 
     def stop_requested(self) -> bool:
-        if self.lease.stop or not self.runner.is_open() or not self.holds_lease():
+        if self.lease.stop or not self.launcher.is_open() or not self.holds_lease():
             self._told_to_stop = True  # It stays so, even if the lease is renewed after all.
         return self._told_to_stop
 
     def ended(self, error: BaseException | None, timed_out: bool = False) -> bool:
         if not self.started:
-            if self._turned_away and self.runner.is_open():
+            if self._turned_away and self.launcher.is_open():
                 self.refusal = error
             return False
         if error is None:
@@ -88,16 +88,18 @@ class HeldTry:
             return self._end("stopped repeating")
         if self.lease.last and not self.extra:
             return self._end("failed", error)
-        if not timed_out and (self._told_to_stop or is_ctrl_c(error) or not self.runner.is_open()):
+        if not timed_out and (
+            self._told_to_stop or is_ctrl_c(error) or not self.launcher.is_open()
+        ):
             goes_on = not self.extra and rules.may_give_back(self.run, self.terms)
             return self._end("interrupted" if goes_on else "failed", error)
         try:
-            wait = self.runner.retry_wait(error, self.run.failures + 1)
+            wait = self.launcher.retry_wait(error, self.run.failures + 1)
         except BaseException as broken:
             self._end("failed", error)
             if is_ctrl_c(broken):
                 raise
-            self.runner.report(broken, self.id[1])
+            self.launcher.report(broken, self.id[1])
             return True
         return self._end("failed", error) if wait is None else self._end("try later", error, wait)
 
@@ -137,8 +139,11 @@ class HeldTry:
 
 
 def describe(error: BaseException) -> str:
-    """Its traceback. A long one keeps its start, the error's type and message, and its end."""
-    text = "".join(traceback.format_exception(error)).rstrip()
+    """Its traceback, from the job's own frame on. A long one keeps its start, end and message."""
+    frame = error.__traceback__
+    while frame and str(frame.tb_frame.f_globals.get("__name__")).startswith("tickwell."):
+        frame = frame.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frame)).rstrip()
     if len(text) <= _LONGEST_ERROR:
         return text
     part = _LONGEST_ERROR // 4

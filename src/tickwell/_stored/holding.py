@@ -53,7 +53,7 @@ class Holding:
         self.in_doubt = False  # The row must be read before anything else is done.
         self.busy_until = 0
         self.start_by = FOREVER
-        self._let_close: Callable[[], None] | None = held.runner.hold()
+        self._let_close: Callable[[], None] | None = held.launcher.hold()
 
     def next_time(self) -> int:
         """When it next needs the store."""

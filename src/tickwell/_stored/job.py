@@ -13,7 +13,7 @@ DIED = "its process died, or lost the store for a whole lease"
 CronSpec = tuple[str, str | int, int | None, int | None]
 
 
-class Try(NamedTuple):
+class PastTry(NamedTuple):
     """A try that has ended."""
 
     slot: int | None
@@ -67,7 +67,7 @@ class Job(NamedTuple):
     failed: bool = False
     cancelled: bool = False  #: the row stays only for its lease
     delete_at: int | None = None
-    history: tuple[Try, ...] = ()
+    history: tuple[PastTry, ...] = ()
     offered: tuple[str, int] | None = None  #: another schedule, and since when a process has had it
     edit: int | None = None  #: random, and new at each call that changes the job
 
@@ -138,7 +138,7 @@ def to_row(job: Job) -> Row:
     )
 
 
-def _outcome(last: Try) -> Outcome:
+def _outcome(last: PastTry) -> Outcome:
     if last.error is None:
         return "succeeded"
     return "died" if last.error == DIED else "failed"
@@ -158,7 +158,7 @@ def to_job(row: Row) -> Job:
             lease = Lease(*data["lease"])
             data["lease"] = lease._replace(run=Owed(*lease.run))
         if "history" in data:
-            data["history"] = tuple([Try(*each) for each in data["history"]])
+            data["history"] = tuple([PastTry(*each) for each in data["history"]])
         job = Job(row.name, row.key, row.args, row.schedule, **data)
         _check_numbers(job)
     except (ValueError, TypeError, OverflowError, RecursionError) as error:

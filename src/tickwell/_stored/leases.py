@@ -16,9 +16,9 @@ from tickwell._stored.clock import Timekeeper
 from tickwell._stored.held import HeldTry
 from tickwell._stored.holding import Holding, Phase, Taker
 from tickwell._stored.job import DIED, Job, Owed, UnreadableRowError, random_id, swap, to_job
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.row import FOREVER, Row, RowId, Swapped
 from tickwell._stored.rules import Settled, Terms
-from tickwell._stored.runner import Runner
 
 _BUSY_WAIT = 100_000
 
@@ -39,8 +39,8 @@ class Leases:
     def __len__(self) -> int:
         return len(self._holdings)
 
-    def runners(self) -> list[Runner]:
-        return [holding.held.runner for holding in self._holdings.values()]
+    def launchers(self) -> list[Launcher]:
+        return [holding.held.launcher for holding in self._holdings.values()]
 
     def expects_returns(self) -> bool:
         """Whether any try that the last batch started is still going."""
@@ -60,7 +60,7 @@ class Leases:
         old: Row,
         settled: Settled,
         terms: Terms,
-        runner: Runner,
+        launcher: Launcher,
         taker: Taker,
         args: tuple[object, ...] = (),
         extra: Owed | None = None,
@@ -71,9 +71,9 @@ class Leases:
         job = rules.take(settled.job, lease)
         change = swap(old.id, old, job)
         assert change.row is not None
-        held = HeldTry(old.id, lease, args, terms, runner, self._clock, self._on_return)
+        held = HeldTry(old.id, lease, args, terms, launcher, self._clock, self._on_return)
         holding = self._holdings[old.id] = Holding(held, taker, old, settled, job, change.row)
-        batch.use_worker(runner)
+        batch.use_worker(launcher)
         batch.swap(change, partial(self._on_taken, holding))
 
     def doubt(self, row_id: RowId) -> None:
@@ -103,7 +103,7 @@ class Leases:
                 holding.taker.on_returned(held)
             holding.phase, holding.since = Phase.ENDING, now
             if held.refusal is not None:
-                held.runner.report(held.refusal, held.id[1])
+                held.launcher.report(held.refusal, held.id[1])
         return found
 
     def plan(self, batch: Batch) -> None:
@@ -132,7 +132,7 @@ class Leases:
             if not idle or now < holding.since + self._close_patience:
                 continue
             holding.stop_holding_close()
-            if not held.runner.is_open() and not held.holds_lease():
+            if not held.launcher.is_open() and not held.holds_lease():
                 if held.started:
                     notices.warn_lost_lease(held.id, "its outcome could not be recorded")
                 self._release(holding, None)
@@ -153,7 +153,7 @@ class Leases:
 
     def _start(self, holding: Holding, has_room: bool) -> None:
         held, now = holding.held, self._clock.earliest()
-        notices.announce(held.id, holding.settled, held.terms, held.runner)
+        notices.announce(held.id, holding.settled, held.terms, held.launcher)
         if not held.holds_lease():
             notices.warn_lost_lease(held.id, "it must take it again: the store was slow to answer")
         if now < held.run.at or not has_room or not held.holds_lease():  # A clock can step back.
@@ -163,7 +163,7 @@ class Leases:
         self._just_started.append(held)
         holding.taker.on_started(held)
         try:
-            holding.start_by = rules.later(now, held.runner.start(held, now - held.run.at))
+            holding.start_by = rules.later(now, held.launcher.start(held, now - held.run.at))
         except Exception as error:
             held.turned_away()
             held.ended(error)
@@ -197,7 +197,7 @@ class Leases:
         if row and job and job.lease and job.lease.token == held.lease.token:
             holding.job, holding.row, held.lease, holding.in_doubt = job, row, job.lease, False
             if holding.phase is Phase.TAKING:
-                self._start(holding, holding.taker.has_room() and held.runner.free_workers() > 0)
+                self._start(holding, holding.taker.has_room() and held.launcher.free_workers() > 0)
         elif holding.phase is Phase.RUNNING:
             holding.phase, held.lease = Phase.LOST, held.lease._replace(expires=0)
         else:
@@ -211,7 +211,7 @@ class Leases:
             return
         error, held.unreported = held.unreported, None
         if error is not None and held.lease.last and not held.extra:
-            held.runner.report(error, held.id[1])  # It was replaced, and so had no other try.
+            held.launcher.report(error, held.id[1])  # It was replaced, and so had no other try.
         holding.stop_holding_close()
         holding.taker.on_released(held, row)
 

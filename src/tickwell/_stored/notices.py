@@ -2,9 +2,9 @@
 
 from tickwell._stored import rules
 from tickwell._stored.job import Lease
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.row import RowId
 from tickwell._stored.rules import Settled, Terms
-from tickwell._stored.runner import Runner
 from tickwell._stored.view import moment
 from tickwell._util.errors import log, quote
 
@@ -14,10 +14,10 @@ def job_label(row_id: RowId) -> str:
     return f"job {quote(name)} with key {quote(key)}" if key else f"job {quote(name)}"
 
 
-def announce(row_id: RowId, settled: Settled, terms: Terms, runner: Runner) -> None:
+def announce(row_id: RowId, settled: Settled, terms: Terms, launcher: Launcher) -> None:
     """Call it once `settled` is stored, so that just one process in the fleet does."""
     if settled.lapsed is not None:
-        runner.report(RuntimeError(_lapse(row_id, settled, settled.lapsed, terms)), row_id[1])
+        launcher.report(RuntimeError(_lapse(row_id, settled, settled.lapsed, terms)), row_id[1])
     if settled.dropped is not None:
         log.warning(
             "%s has dropped its slot for %s, which is too old for its catch_up",

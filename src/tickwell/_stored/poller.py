@@ -10,10 +10,10 @@ from typing import NamedTuple, Protocol
 
 from tickwell._stored.batch import Batch
 from tickwell._stored.clock import Timekeeper
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.leases import Leases
 from tickwell._stored.outages import Outages
 from tickwell._stored.row import FOREVER, Reply, RowId, Scan, Swap
-from tickwell._stored.runner import Runner
 
 
 class Backend(Protocol):
@@ -31,7 +31,7 @@ class Backend(Protocol):
 class Source(Protocol):
     """Jobs that this process may take: its claimed cron jobs, or the tasks of one `serve`."""
 
-    def runners(self) -> Iterable[Runner]: ...
+    def launchers(self) -> Iterable[Launcher]: ...
 
     def is_finished(self) -> bool: ...
 
@@ -148,9 +148,9 @@ class Poller:
 
     def _report(self, error: Exception) -> None:
         """Each error handler hears of it once, however many jobs it has."""
-        runners = [runner for source in self._sources for runner in source.runners()]
-        for runner in {r.audience: r for r in (*self.leases.runners(), *runners)}.values():
-            runner.report(error)
+        launchers = [launcher for source in self._sources for launcher in source.launchers()]
+        for launcher in {r.audience: r for r in (*self.leases.launchers(), *launchers)}.values():
+            launcher.report(error)
 
 
 def _check(reply: object, batch: Batch) -> None:

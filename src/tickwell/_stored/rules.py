@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tickwell._stored import slots
-from tickwell._stored.job import DIED, HISTORY, Job, Lease, Owed, Try
+from tickwell._stored.job import DIED, HISTORY, Job, Lease, Owed, PastTry
 from tickwell._stored.row import CLAIMED, FOREVER
 from tickwell._stored.slots import Offer
 
@@ -185,7 +185,7 @@ def _lapse(job: Job, lease: Lease, terms: Terms, now: int) -> Job | None:
 
 def _record(job: Job, lease: Lease, now: int, error: str | None) -> Job:
     run = lease.run
-    ended = Try(run.slot, lease.started, now, lease.holder, run.attempt, error)
+    ended = PastTry(run.slot, lease.started, now, lease.holder, run.attempt, error)
     return job._replace(history=(*job.history[1 - HISTORY :], ended))
 
 

@@ -12,9 +12,9 @@ from tickwell._executors.triggered import TriggeredJob
 from tickwell._jobs.config import JobConfig
 from tickwell._jobs.retry import Retry
 from tickwell._placement.run_on import RunOn
+from tickwell._stored.adapters import JobLauncher, TryRequest
 from tickwell._stored.client import Client
-from tickwell._stored.drivers import Driver
-from tickwell._stored.engine import EngineRunner, EngineTry
+from tickwell._stored.drivers import PollerDriver
 from tickwell._stored.rules import Terms
 from tickwell._stored.task_source import TaskSource
 from tickwell._util.durations import Duration
@@ -60,13 +60,13 @@ class Tasks:
         chosen = config.placement is not None or getattr(scheduler, "_run_on", None) is not None
         server.set_up(self._client.driver(config.loop), concurrency, chosen)
         tasks = dict(self._tasks)
-        runners = [(task, server.runner_for(task)) for task in tasks.values()]
+        launchers = [(task, server.launcher_for(task)) for task in tasks.values()]
         options.start(server)
         try:
             self._servers[server] = None
             server.add_done_callback(self._forget)
-            for task, runner in runners:
-                server.add(task, runner)
+            for task, launcher in launchers:
+                server.add(task, launcher)
         except BaseException:
             server._withdraw()
             raise
@@ -83,14 +83,14 @@ class Server(TriggeredJob):
     """The future of one `serve`."""
 
     _kind = "Future"
-    _driver: Driver
+    _driver: PollerDriver
     _source: TaskSource  # It forgets its tasks, and so us, when it is finished.
 
-    def set_up(self, driver: Driver, concurrency: int, has_run_on: bool) -> None:
+    def set_up(self, driver: PollerDriver, concurrency: int, has_run_on: bool) -> None:
         self._driver, self._has_run_on = driver, has_run_on
         self._source = driver.new_task_source(concurrency)
 
-    def runner_for(self, task: Registered) -> EngineRunner:
+    def launcher_for(self, task: Registered) -> JobLauncher:
         base, run_on = self._config, task.run_on
         is_async = inspect.iscoroutinefunction(task.fn)
         if run_on is None and is_async and not awaits(base):
@@ -105,21 +105,23 @@ class Server(TriggeredJob):
                 "give it no other run_on"
             )
         launch = partial(self._launch, config, task)
-        return EngineRunner(self, task.name, config, task.retry, launch)
+        return JobLauncher(self, task.name, config, task.retry, launch)
 
     def _launch(
-        self, config: JobConfig, task: Registered, attempt: EngineTry, args: tuple[object, ...]
+        self, config: JobConfig, task: Registered, attempt: TryRequest, args: tuple[object, ...]
     ) -> None:
         self._start_task(attempt, config, task.name, task.fn, args)
 
-    def add(self, task: Registered, runner: EngineRunner) -> None:
+    def add(self, task: Registered, launcher: JobLauncher) -> None:
         driver = self._driver
-        driver.join(runner, partial(driver.add_task, self._source, task.name, task.terms, runner))
+        driver.join(
+            launcher, partial(driver.add_task, self._source, task.name, task.terms, launcher)
+        )
 
     def add_late(self, task: Registered) -> None:
         """Whoever imports a task is not the one to hear that it cannot be served here."""
         try:
-            self.add(task, self.runner_for(task))
+            self.add(task, self.launcher_for(task))
         except Exception as error:
             self._report_error(error, task.name, None)
 

@@ -16,10 +16,10 @@ from tickwell._stored.batch import MOST_ROWS, MOST_TAKES, Batch
 from tickwell._stored.clock import Timekeeper
 from tickwell._stored.held import HeldTry
 from tickwell._stored.job import Job, UnreadableRowError, swap, to_failed_row, to_job
+from tickwell._stored.launcher import Launcher
 from tickwell._stored.leases import Leases
 from tickwell._stored.row import FOREVER, Row, RowId, Scan, Swap, Swapped
 from tickwell._stored.rules import Settled, Terms
-from tickwell._stored.runner import Runner
 from tickwell._stored.schedule import from_spec
 from tickwell._stored.slots import Offer
 
@@ -28,9 +28,9 @@ _SCATTER_FOR, _SCATTER_OVER = 100_000, 16  # For so long, and over so many windo
 
 
 class _Window:
-    def __init__(self, terms: Terms, runner: Runner) -> None:
+    def __init__(self, terms: Terms, launcher: Launcher) -> None:
         self.terms = terms
-        self.runner = runner
+        self.launcher = launcher
         self.rows: list[Row] = []  # Earliest first.
         self.offset = 0
         self.ours = 0  # How many rows of the last scan we were holding ourselves.
@@ -38,7 +38,7 @@ class _Window:
         self.backoff = Backoff()
 
     def is_taking(self) -> bool:
-        return self.runner.is_open() and not self.runner.is_paused()
+        return self.launcher.is_open() and not self.launcher.is_paused()
 
 
 class TaskSource:
@@ -66,16 +66,16 @@ class TaskSource:
         self._deleted = 0
         self._finished = False
 
-    def add(self, name: str, terms: Terms, runner: Runner) -> None:
+    def add(self, name: str, terms: Terms, launcher: Launcher) -> None:
         if not self._finished:
-            self._windows.setdefault(name, _Window(terms, runner))
+            self._windows.setdefault(name, _Window(terms, launcher))
 
     def finish(self) -> None:
         self._finished = True
         self._windows.clear()
 
-    def runners(self) -> Iterable[Runner]:
-        return [window.runner for window in self._windows.values()]
+    def launchers(self) -> Iterable[Launcher]:
+        return [window.launcher for window in self._windows.values()]
 
     def is_finished(self) -> bool:
         return self._finished
@@ -102,7 +102,7 @@ class TaskSource:
         due = max(_due(window.rows[0]), window.backoff.until)
         if self._running >= self._concurrency:
             return FOREVER  # The end of a run wakes the poller.
-        return due if due > now or window.runner.free_workers() else now + WORKER_WAIT
+        return due if due > now or window.launcher.free_workers() else now + WORKER_WAIT
 
     def plan_swaps(self, batch: Batch) -> None:
         now, room = batch.now, self._concurrency - self._running
@@ -115,7 +115,7 @@ class TaskSource:
             window = self._windows[row.name]
             if room <= 0 or len(batch.swaps) >= MOST_ROWS:
                 break
-            if batch.has_worker(window.runner):
+            if batch.has_worker(window.launcher):
                 window.rows.remove(row)
                 window.outdated = True
                 if row.id not in batch.swaps and row.id not in self._leases:
@@ -150,7 +150,7 @@ class TaskSource:
 
     def _act(self, batch: Batch, window: _Window, row: Row) -> bool:
         """Returns whether it takes the job."""
-        now, runner, job = batch.now, window.runner, None
+        now, launcher, job = batch.now, window.launcher, None
         try:
             job = to_job(row)
             terms = _terms_of(job, window.terms)
@@ -159,23 +159,23 @@ class TaskSource:
             run = settled.job and rules.ready(settled.job, now)
             args = decode(row.args) if run else ()
         except UnreadableRowError as error:
-            self._fail(batch, runner, row, job, error)
+            self._fail(batch, launcher, row, job, error)
             return False
         if run and self._leases.must_wait(run):
             self._avoid(row.id)
         elif run:
-            self._leases.take(batch, row, settled, terms, runner, self, args)
+            self._leases.take(batch, row, settled, terms, launcher, self, args)
             return True
         elif not trial and settled.job == job and job.due == row.due:
             self._avoid(row.id)  # Most likely, its holder still has time to get the store back.
         else:
             self._deleted += settled.job is None
-            announce = partial(notices.announce, row.id, settled, terms, runner)
+            announce = partial(notices.announce, row.id, settled, terms, launcher)
             batch.swap(swap(row.id, row, settled.job), partial(self._on_written, row.id, announce))
         return False
 
     def _fail(
-        self, batch: Batch, runner: Runner, row: Row, job: Job | None, error: Exception
+        self, batch: Batch, launcher: Launcher, row: Row, job: Job | None, error: Exception
     ) -> None:
         if job is None:
             change = Swap(row.id, row.version, to_failed_row(row, batch.now))
@@ -183,7 +183,7 @@ class TaskSource:
             change = swap(row.id, row, rules.fail_unrun(job, batch.now, "unknown", str(error)))
         failure = UnreadableRowError(f"{notices.job_label(row.id)} has failed: {error}")
         batch.swap(
-            change, partial(self._on_written, row.id, partial(runner.report, failure, row.key))
+            change, partial(self._on_written, row.id, partial(launcher.report, failure, row.key))
         )
 
     def _on_written(self, row_id: RowId, tell: Callable[[], None], swapped: Swapped | None) -> None:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from tickwell._stored.arguments import decode
-from tickwell._stored.job import Try, UnreadableRowError, to_job
+from tickwell._stored.job import PastTry, UnreadableRowError, to_job
 from tickwell._stored.row import Row, State
 from tickwell._util.durations import to_datetime
 
@@ -68,11 +68,11 @@ def view(row: Row) -> StoredJob | None:
 
 def _unreadable(row: Row, error: UnreadableRowError) -> StoredJob:
     found = row.finished if isinstance(row.finished, int) else 0
-    history = (_view_try(Try(None, found, found, "unknown", 1, str(error))),)
+    history = (_view_try(PastTry(None, found, found, "unknown", 1, str(error))),)
     return StoredJob(row.name, row.key or None, "failed", None, row.schedule, (), 1, None, history)
 
 
-def _view_try(ended: Try) -> StoredTry:
+def _view_try(ended: PastTry) -> StoredTry:
     slot = None if ended.slot is None else moment(ended.slot)
     return StoredTry(slot, moment(ended.started), moment(ended.finished), *ended[3:])
 

@@ -212,7 +212,7 @@ class Process:
             raise Killed
         self.after(1, self._wake)
 
-    # Its scheduler, which is the `Runner` of all its jobs.
+    # Its scheduler, which is the `Launcher` of all its jobs.
 
     pool = audience = None
 

@@ -40,16 +40,16 @@ class Request(Protocol):
         """
 
 
-class Runner(Protocol):
+class Launcher(Protocol):
     """A claimed cron job, or a task that is being served."""
 
     @property
     def pool(self) -> Hashable:
-        """Equal for runners that share their workers."""
+        """Equal for launchers that share their workers."""
 
     @property
     def audience(self) -> Hashable:
-        """Equal for runners that share an error handler."""
+        """Equal for launchers that share an error handler."""
 
     def is_open(self) -> bool:
         """False for good once its job is cancelled, or its scope or executor is ending."""

@@ -1,4 +1,4 @@
-"""The poller's `Runner` and `VirtualLoop`, made of the engine's parts."""
+"""Gives the poller what it needs of an executor: a `Launcher` for each job, and a `VirtualLoop`."""
 
 from collections.abc import Callable, Hashable
 from contextvars import Context
@@ -10,17 +10,17 @@ from tickwell._jobs.job_loop import JobLoop
 from tickwell._jobs.retry import Retry
 from tickwell._jobs.timer import call_at
 from tickwell._loop.event_loop import EventLoop
+from tickwell._stored.launcher import Request
 from tickwell._stored.room import Room, room_for
 from tickwell._stored.row import FOREVER
-from tickwell._stored.runner import Request
 from tickwell._util.clock import later
 from tickwell._util.states import NEVER
 
 #: It hands a try to the engine, with its arguments. If it raises, the try hears nothing.
-Launch = Callable[["EngineTry", tuple[object, ...]], object]
+Launch = Callable[["TryRequest", tuple[object, ...]], object]
 
 
-class EngineRunner:
+class JobLauncher:
     """Runs the tries of one claimed cron job or one task, on behalf of `job`."""
 
     def __init__(
@@ -48,7 +48,7 @@ class EngineRunner:
         return 0 if self._job._is_held_up(self._config) else self.pool.free(self._config)
 
     def start(self, request: Request, late: int) -> int:
-        attempt = EngineTry(request, self.pool, self._config.loop, late)
+        attempt = TryRequest(request, self.pool, self._config.loop, late)
         try:
             self._launch(attempt, request.args)
         except BaseException:
@@ -70,7 +70,7 @@ class EngineRunner:
         self._job._report_error(error, self._name, key or None)
 
 
-class EngineTry(RunRequest):
+class TryRequest(RunRequest):
     def __init__(self, request: Request, room: Room, loop: JobLoop, late: int) -> None:
         self.extra = request.extra
         self.slot = request.planned_time()
@@ -108,7 +108,7 @@ class EngineTry(RunRequest):
         self._request.returned(then)
 
 
-class EngineLoop:
+class ExecutorLoop:
     def __init__(self, loop: JobLoop) -> None:
         self.clock = loop.clock
         self._loop = loop
