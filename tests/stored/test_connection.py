@@ -22,7 +22,7 @@ ODD = "it's 100% :odd? \0\\"
 
 
 def with_sqlite3(url, stack):
-    db = stack.enter_context(closing(sqlite3.connect(url.partition(":///")[2], PATIENCE)))
+    db = stack.enter_context(closing(sqlite3.connect(url.partition(":///")[2], timeout=PATIENCE)))
     db.row_factory = lambda cursor, row: dict(enumerate(row, 1))
     return db
 
