@@ -73,3 +73,18 @@ def test_a_jobs_subprocess_has_the_usual_timer_slack(threaded):
     if not os.path.exists("/proc/self/timerslack_ns"):
         pytest.skip("this kernel does not say")
     assert threaded.schedule(0.001, slack).result(30) == slack()
+
+
+def test_a_child_that_exits_at_once_makes_its_final_run():
+    result = run_script("""
+        import os, sys, time, tickwell
+        flush = lambda: os.write(1, b"flushed ")
+        scope = tickwell.Scope("exporter")
+        scope.schedule_at_fixed_rate(60, flush, final_run=True, survive_fork=True)
+        os.register_at_fork(after_in_child=lambda: time.sleep(0.005))  # The loop is up by its end.
+        for _ in range(20):
+            if os.fork() == 0:
+                sys.exit()
+            os.wait()
+    """)
+    assert (result.stdout.split(), result.stderr) == (["flushed"] * 21, "")

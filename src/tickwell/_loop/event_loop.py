@@ -280,6 +280,7 @@ class EventLoop(BaseLoop):
             self._run_pass()
             self.passing = False
             if native.load(self) != OPEN:
+                self.exit.fork.release()  # Or a child that ends at once would make no final run.
                 self.shutdown.advance()
         except BaseException as error:
             self._survive(error)

@@ -83,12 +83,16 @@ class ForkHandler:
     def _restart(self) -> None:
         for job in self._held_back:
             job._restart_after_fork()
-        self._loop.post(self._release)
+        self._loop.post(self._keep_looking)
 
-    def _release(self) -> None:
-        if self._is_forking():
-            call_at(self._loop, later(self._loop.now(), _LOOK_AGAIN_NS), self._release)
-            return
-        survivors, self._held_back, self._forker = self._held_back, {}, None
-        for job in survivors:
-            job._returned()
+    def _keep_looking(self) -> None:
+        self.release()
+        if self._held_back:
+            call_at(self._loop, later(self._loop.now(), _LOOK_AGAIN_NS), self._keep_looking)
+
+    def release(self) -> None:
+        """On the loop: let the survivors run, if the fork has returned."""
+        if self._held_back and not self._is_forking():
+            survivors, self._held_back, self._forker = self._held_back, {}, None
+            for job in survivors:
+                job._returned()
