@@ -5,7 +5,7 @@ import contextlib
 import threading
 
 import pytest
-from support import PATIENCE, fail, nothing, on_loop, run_script, running, until
+from support import PATIENCE, fail, late_threads, nothing, on_loop, run_script, running, until
 
 import tickwell
 from tickwell import Retry, Scope
@@ -107,6 +107,7 @@ def test_a_close_that_runs_out_of_time_names_the_job_that_holds_the_loop(threade
     assert "job 'hog' holds the loop" in caplog.text
 
 
+@late_threads
 def test_a_job_that_holds_the_loop_at_exit_costs_no_final_run():
     result = run_script("""
         import threading, tickwell

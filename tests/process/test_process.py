@@ -1,14 +1,9 @@
 """Exit, fork, signals and finalizers, each in a process of its own."""
 
-import sys
-
 import pytest
-from support import FREE_THREADED, posix_only, run_script
+from support import FREE_THREADED, late_threads, posix_only, run_script
 
 # These cannot start a thread once the main thread has returned.
-late_threads = pytest.mark.skipif(
-    (3, 12) <= sys.version_info < (3, 12, 3), reason="CPython refuses"
-)
 
 
 def test_importing_starts_nothing_and_loads_little():
@@ -27,6 +22,7 @@ def test_importing_starts_nothing_and_loads_little():
 
 
 @pytest.mark.parametrize("options", ["", "workers=2", "run_on=tickwell.blocking()"])
+@late_threads
 def test_exit_finishes_ready_work_and_cancels_the_rest(options):
     result = run_script(f"""
         import time, tickwell
@@ -206,6 +202,7 @@ def test_a_fork_from_a_hook_a_process_pool_or_under_a_debouncer():
     assert (result.stdout.split(), result.stderr) == (["child", "child"], "")
 
 
+@late_threads
 def test_the_log_is_still_open_at_exit_and_a_group_outlasts_its_users(tmp_path):
     script = """
         import tickwell

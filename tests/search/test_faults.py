@@ -178,7 +178,7 @@ def test_a_root_log_handler_that_raises_stops_no_heartbeat(executor, monkeypatch
 
 
 @pytest.mark.skipif(
-    sys.version_info[:2] == (3, 13), reason="3.13 itself crashes if it has no memory for a lambda"
+    sys.version_info[:2] in ((3, 12), (3, 13)), reason="it crashes if it has no memory for a lambda"
 )
 @pytest.mark.parametrize("count", [1, 10])
 @pytest.mark.parametrize("step", [23, pytest.param(1, marks=exhaustive)])

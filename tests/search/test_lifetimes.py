@@ -120,7 +120,6 @@ def extra_run(on, call, job):
     periodic = on.schedule_at_fixed_rate(3600, *call, **job)
     run = periodic.run_now()
     periodic.cancel()
-    on.execute(int)  # Until the loop next wakes, it holds the cancelled job and its `last_error`.
     return run
 
 

@@ -23,6 +23,9 @@ PATIENCE = 30  # for what should happen at once: only a failing test waits this 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 KINDS = ["thread", "workers", "manual", "asyncio", "uvloop"]
 
+late_threads = pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="CPython starts no thread at exit"
+)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork or signals")
 frees_at_once = pytest.mark.skipif(
     FREE_THREADED,

@@ -115,6 +115,8 @@ class PeriodicTask(Timer):
                 if self._side is not None:
                     self._wake(JOINER)
         loop.update(self, state)
+        if state < RUNNING and self._last_error is not None:
+            loop.request_pass()  # Or its queue would keep that error's frames while it sleeps.
 
     def _reserve(self) -> bool:
         if self._busy:

@@ -57,7 +57,7 @@ class Run:
 
 def new_run(**fields: object) -> Run:
     run = object.__new__(Run)
-    vars(run).update(fields)
+    object.__setattr__(run, "__dict__", fields)
     return run
 
 

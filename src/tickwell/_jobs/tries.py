@@ -188,8 +188,7 @@ class Try(ScheduledFuture[None]):
                 loop.reporter.send(report)
         self._once_returned(job._returned)
         loop.next_try.pop(job, None)  # Last, since this thread may be in no list of the loop's.
-        if not loop.is_open:
-            loop.request_pass()
+        loop.request_pass()  # A shutdown may be waiting, and the queue holds the job through us.
 
     def _once_returned(self, then: Callable[[object], None]) -> None:
         if self._last_returned is None:
