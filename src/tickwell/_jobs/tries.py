@@ -190,6 +190,11 @@ class Try(ScheduledFuture[None]):
         loop.next_try.pop(job, None)  # Last, since this thread may be in no list of the loop's.
         loop.request_pass()  # A shutdown may be waiting, and the queue holds the job through us.
 
+    def _refresh(self) -> None:
+        super()._refresh()
+        if self.cancelled():  # That may have left another note of us in the loop's inbox.
+            self._config.loop.request_pass()
+
     def _once_returned(self, then: Callable[[object], None]) -> None:
         if self._last_returned is None:
             then(None)
