@@ -15,7 +15,16 @@ import weakref
 from collections import Counter
 
 import pytest
-from support import PATIENCE, Payload, fail, frees_at_once, run_script, running, until
+from support import (
+    PATIENCE,
+    Payload,
+    fail,
+    frees_at_once,
+    frees_errors_at_once,
+    run_script,
+    running,
+    until,
+)
 
 import tickwell
 from tickwell import Retry
@@ -197,6 +206,7 @@ def test_a_coroutine_that_answers_cancel_with_an_error_is_not_tried_again(placed
 
 @on_each(["thread", *THREADS, "asyncio"])
 @frees_at_once
+@frees_errors_at_once
 def test_the_frames_of_failed_tries_go_without_the_cycle_collector(placed, failures):
     held = []
 

@@ -13,6 +13,7 @@ from support import (
     Payload,
     fail,
     fields,
+    frees_errors_at_once,
     nothing,
     on_loop,
     on_threads,
@@ -259,6 +260,7 @@ def test_a_dropped_manual_executor_is_collected_with_its_jobs():
     assert ref() is None
 
 
+@frees_errors_at_once
 def test_a_job_that_stops_repeating_lets_go_too(virtual, no_collector):
     def stop(_):
         raise tickwell.StopRepeating

@@ -11,7 +11,7 @@ import weakref
 from datetime import UTC, datetime
 
 import pytest
-from support import PATIENCE, Payload, frees_at_once, running, until
+from support import ERRORS_MAKE_CYCLES, PATIENCE, Payload, frees_at_once, running, until
 
 import tickwell
 from tickwell.claims import MemoryClaims
@@ -194,8 +194,13 @@ INTERRUPTIONS = {
 
 
 def freed(alive):
+    def is_gone():
+        if ERRORS_MAKE_CYCLES and alive():
+            gc.collect()
+        return not alive()
+
     with contextlib.suppress(AssertionError):
-        until(lambda: not alive())
+        until(is_gone)
     assert not alive()
 
 

@@ -4,7 +4,7 @@ import gc
 import weakref
 
 import pytest
-from support import Payload, fail, frees_at_once, nothing
+from support import Payload, fail, frees_at_once, frees_errors_at_once, nothing
 from support.stores import read
 from support.virtual_fleet import DAY, HOUR, SECOND, SLOT, Flaky, Process, holding, only
 
@@ -165,6 +165,7 @@ def test_a_store_that_answers_nonsense_is_reported(memory):
 
 @frees_at_once
 @pytest.mark.parametrize("options", [{}, {"timeout": 60}, {"retry": tickwell.Retry(KeyError)}])
+@frees_errors_at_once
 def test_a_failed_run_is_freed_without_the_collector(memory, options):
     def job():
         payload = Payload()

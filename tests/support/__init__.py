@@ -31,6 +31,9 @@ frees_at_once = pytest.mark.skipif(
     FREE_THREADED,
     reason="without the GIL, an object is freed only when the thread that made it next runs",
 )
+# In Python 3.12, a generator that is closed remembers its caller, and so the future.
+ERRORS_MAKE_CYCLES = sys.version_info[:2] == (3, 12) and not tickwell.COMPILED
+frees_errors_at_once = pytest.mark.skipif(ERRORS_MAKE_CYCLES, reason="it takes the collector here")
 interpreted_only = pytest.mark.skipif(tickwell.COMPILED, reason="traces lines of Python")
 
 
