@@ -11,7 +11,15 @@ import weakref
 from datetime import UTC, datetime
 
 import pytest
-from support import ERRORS_MAKE_CYCLES, PATIENCE, Payload, frees_at_once, running, until
+from support import (
+    ERRORS_MAKE_CYCLES,
+    PATIENCE,
+    Payload,
+    frees_at_once,
+    frees_errors_at_once,
+    running,
+    until,
+)
 
 import tickwell
 from tickwell.claims import MemoryClaims
@@ -239,6 +247,7 @@ def test_an_interrupted_job_leaves_nothing(ending, place):
 
 
 @pytest.mark.parametrize("place", PLACES)
+@frees_errors_at_once
 def test_a_periodic_job_that_keeps_failing_holds_the_frames_of_two_runs_at_most(place):
     held = Held(coroutine=place in ("coroutine", "on asyncio"))
     with placed(place) as (on, job, _):
