@@ -163,7 +163,9 @@ def search(helper, make, argument, depth):
     for first in (0, 1):
         for stop in range(0, attempt(first, [])[first], 2 if depth == "quick" else 1):
             lines = attempt(first, [stop])
-            for resume in range(1 + stop % 7, 0 if depth == "quick" else lines[1 - first], 7):
+            others = 0 if depth == "quick" else lines[1 - first]
+            step = max(7, others // 10)  # Every pair of lines in two long calls would take minutes.
+            for resume in range(1 + stop % step, others, step):
                 attempt(first, [stop, resume])
 
 
