@@ -57,10 +57,12 @@ def test_the_django_shop_serves_until_it_is_stopped(postgres_url):
     command = [sys.executable, EXAMPLES / "django_shop" / "manage.py", "serve_jobs"]
     env = os.environ | {"DATABASE_URL": postgres_url, "SECRET_KEY": "test"}
     store = from_url(postgres_url)
-    with subprocess.Popen(command, env=env) as worker:
+    # The job can be stored before the handler is in place, so until then the signal is ignored.
+    ignoring = ["sh", "-c", 'trap "" TERM; exec "$@"', "sh"]
+    with subprocess.Popen([*ignoring, *command], env=env) as worker:
         try:
             until(lambda: [job.name for job in store.jobs()] == ["report"])
-            worker.terminate()
+            until(lambda: worker.terminate() or worker.poll() is not None)
             assert worker.wait(PATIENCE) == 0
         finally:
             worker.kill()
