@@ -21,7 +21,19 @@ from tickwell._util.errors import log, quote
 from tickwell._util.public import public
 
 if TYPE_CHECKING:
-    from tickwell._executors.protocols import JobOptions
+    from contextvars import Context
+    from typing import TypedDict
+
+    from tickwell._jobs.retry import Retry
+    from tickwell._placement.run_on import RunOn
+
+    class JobOptions(TypedDict, total=False):
+        name: str | None
+        run_on: RunOn
+        context: Context | None
+        timeout: Duration | None
+        retry: Retry | None
+
 
 __all__ = ["AsyncioExecutor"]
 

@@ -7,7 +7,6 @@ from typing import (
     Any,
     ParamSpec,
     Protocol,
-    TypedDict,
     TypeVar,
     TypeVarTuple,
     Unpack,
@@ -26,14 +25,6 @@ from tickwell._util.durations import Clock, Duration
 P = ParamSpec("P")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
-
-
-class JobOptions(TypedDict, total=False):
-    name: str | None
-    run_on: RunOn
-    context: Context | None
-    timeout: Duration | None
-    retry: Retry | None
 
 
 @runtime_checkable
