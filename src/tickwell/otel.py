@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from tickwell._executors.protocols import Scheduler
+from tickwell._helpers.metric_cells import BUCKETS
 from tickwell._helpers.metrics import (
     ForwardingRecorder,
     Measured,
@@ -21,7 +22,6 @@ from tickwell._helpers.metrics import (
     pending_by_label,
 )
 from tickwell._util.errors import missing_extra
-from tickwell._util.metrics import BUCKETS
 
 try:
     from opentelemetry.metrics import MeterProvider, Observation, get_meter_provider

@@ -15,6 +15,8 @@ from itertools import accumulate
 from typing import Any
 
 from tickwell._executors.protocols import Scheduler
+from tickwell._helpers import metric_cells
+from tickwell._helpers.metric_cells import BUCKETS, CellRecorder, Series
 from tickwell._helpers.metrics import (
     ForwardingRecorder,
     Measured,
@@ -22,9 +24,7 @@ from tickwell._helpers.metrics import (
     attach,
     pending_by_label,
 )
-from tickwell._util import metrics
 from tickwell._util.errors import missing_extra
-from tickwell._util.metrics import BUCKETS, CellRecorder, Series
 from tickwell._util.threads import start_thread
 
 try:
@@ -98,7 +98,7 @@ class _Cells:
 
 
 def _add_histogram(
-    family: HistogramMetricFamily, labels: tuple[str, str], histogram: metrics.Histogram
+    family: HistogramMetricFamily, labels: tuple[str, str], histogram: metric_cells.Histogram
 ) -> None:
     counts = list(accumulate(map(float, histogram.counts())))
     if counts[-1]:

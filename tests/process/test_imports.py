@@ -30,6 +30,31 @@ def test_what_was_loaded_inside_it_is_not_loaded_again(before):
     assert (result.stdout.split(), result.stderr) == (["flushed"] * 3, "")
 
 
+def test_a_first_plain_job_loads_no_periodic_code_and_no_helper_or_warning():
+    result = run_script("""
+        import atexit, sys
+        atexit.register(lambda: print(*sys.modules))
+        import tickwell
+
+        with tickwell.Scope("library") as scope:
+            scope.schedule(0, int).result(60)
+    """)
+    loaded = {name.rpartition(".")[2] for name in result.stdout.split()}
+    assert "timer_queue" in loaded and result.stderr == ""
+    assert not loaded & {"periodic", "_cron", "_helpers", "retry", "around", "advice", "workers"}
+
+
+def test_a_final_run_is_made_at_exit_though_nothing_more_can_be_imported():
+    result = run_script("""
+        import sys, tickwell
+
+        executor = tickwell.ScheduledExecutor()
+        executor.schedule_at_fixed_rate(60, print, "flushed", final_run=True)
+        sys.meta_path.clear()
+    """)
+    assert (result.stdout, result.stderr) == ("flushed\n", "")
+
+
 def test_our_threads_import_nothing(tmp_path):
     """A fork, or the end of a patch, would leave that module half made, and the thread dead."""
     result = run_script(

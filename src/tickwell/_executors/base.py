@@ -1,7 +1,5 @@
 """What the shipped executors share: a loop, its shutdown, and ways to watch it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,8 +9,7 @@ from tickwell._executors.scheduled_event_executor import AbstractScheduledEventE
 from tickwell._futures.future import Future
 from tickwell._jobs.config import JobConfig, Placement
 from tickwell._jobs.run import Observer
-from tickwell._jobs.timer import ScheduledFuture
-from tickwell._loop import advice
+from tickwell._jobs.timer import ScheduledFuture, unfinished_timers, waiting_timers
 from tickwell._loop.driver import Driver, LoopOptions
 from tickwell._loop.event_loop import EventLoop
 from tickwell._placement.run_on import HasLoops
@@ -80,6 +77,10 @@ class BaseExecutor(Executing, HasLoops, AbstractScheduledEventExecutor):
             self._join()
 
     def _join(self) -> None:
+        if self.is_terminated():  # As it is for a finalizer at exit, which could not import.
+            return
+        from tickwell._loop import advice
+
         advice.warn_long_wait(self._event_loop)
         if not self.await_termination(advice.LONG_WAIT_S):
             advice.warn_still_running(self._event_loop)
@@ -103,9 +104,11 @@ class BaseExecutor(Executing, HasLoops, AbstractScheduledEventExecutor):
         self.shutdown(cancel_futures=exc_type is not None)
 
     def _warn_never_ran(self) -> None:
-        loop = self._event_loop
-        runs_itself = loop.driver.owns_thread or loop.inline
-        advice.warn_never_ran(loop, "leaving the `with` block", runs_itself)
+        if (loop := self._event_loop).pending():
+            from tickwell._loop import advice
+
+            runs_itself = loop.driver.owns_thread or loop.inline
+            advice.warn_never_ran(loop, "leaving the `with` block", runs_itself)
 
     @property
     def termination_future(self) -> Future[None]:
@@ -141,11 +144,11 @@ class BaseExecutor(Executing, HasLoops, AbstractScheduledEventExecutor):
 
     def timers(self) -> list[ScheduledFuture[Any]]:
         """The futures of the waiting timers, in deadline order. Safe from any thread."""
-        return advice.waiting_timers(self._event_loop)
+        return waiting_timers(self._event_loop.jobs())
 
     def jobs(self) -> list[ScheduledFuture[Any]]:
         """The futures of all unfinished timers and periodic jobs: waiting, running or paused."""
-        return advice.unfinished_timers(self._event_loop.jobs())
+        return unfinished_timers(self._event_loop.jobs())
 
     def add_observer(self, fn: Observer) -> None:
         """Call `fn(run)` on the loop thread after every run."""

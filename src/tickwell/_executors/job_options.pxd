@@ -6,10 +6,11 @@ from tickwell._jobs.config cimport JobConfig, Placement
 from tickwell._util cimport clock
 
 cdef int64_t NEVER
-cdef object _Retry
+cdef object _RetryPolicy
 
 @cython.locals(stays=bint, placement=Placement, timeout_ns=int64_t)
 cpdef JobConfig configure(JobConfig base, run_on, timeout, retry)
+cpdef check_retry(retry)
 cpdef Placement placement_on(target)
 @cython.locals(placement=Placement)
 cdef Placement _placement_for(JobConfig base, run_on)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from concurrent.futures import Executor
 
 from tickwell._jobs import config as configs
-from tickwell._jobs.config import JobConfig, Placement
-from tickwell._jobs.retry import Retry
+from tickwell._jobs.config import JobConfig, Placement, RetryPolicy
 from tickwell._placement.run_on import (
     HasLoops,
     RunOn,
@@ -19,11 +18,11 @@ from tickwell._util.durations import Duration, positive_ns
 from tickwell._util.errors import quote
 from tickwell._util.states import NEVER
 
-_Retry = Retry  # Compiled, this is a C variable.
+_RetryPolicy = RetryPolicy  # Compiled, this is a C variable.
 
 
 def configure(
-    base: JobConfig, run_on: RunOn, timeout: Duration | None, retry: Retry | None
+    base: JobConfig, run_on: RunOn, timeout: Duration | None, retry: RetryPolicy | None
 ) -> JobConfig:
     """`base`, which is the scheduler's, with a job's own options."""
     stays = run_on is None or (base.placement is None and type(run_on) is str and run_on == "loop")
@@ -31,7 +30,7 @@ def configure(
         return base
     placement = base.placement if stays else _placement_for(base, run_on)
     timeout_ns = NEVER if timeout is None else _timeout_ns(timeout)
-    if retry is not None and type(retry) is not _Retry:
+    if retry is not None:
         check_retry(retry)
     return configs.new_config(base.loop, placement, base.scope, timeout_ns, retry)
 
@@ -66,7 +65,7 @@ def _timeout_ns(timeout: Duration) -> int:
 
 
 def check_retry(retry: object) -> None:
-    if not isinstance(retry, Retry):
+    if not isinstance(retry, _RetryPolicy):
         attempts = retry if type(retry) is int and 0 < retry < 1000 else 5
         raise TypeError(
             f"retry must be a tickwell.Retry, not {quote(retry)}: say which errors are worth "

@@ -1,5 +1,7 @@
 """The type that users annotate with."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextvars import Context
 from datetime import datetime, tzinfo
@@ -13,7 +15,8 @@ from typing import (
     runtime_checkable,
 )
 
-from tickwell._executors.repeating import Claims, Missed
+import tickwell
+from tickwell._executors.scheduled_event_executor import Missed
 from tickwell._futures.future import Future
 from tickwell._futures.promise import Promise
 from tickwell._jobs.periodic_future import PeriodicFuture
@@ -139,7 +142,7 @@ class Scheduler(Protocol):
         start: datetime | None = None,
         end: datetime | None = None,
         jitter: Duration = 0,
-        claims: Claims | None = None,
+        claims: tickwell.claims.Store | None = None,
         catch_up: Duration | None = None,
         lease: Duration | None = None,
         reruns: int = 3,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import Context
 from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tickwell._jobs.config import JobConfig
 from tickwell._jobs.jitter import Jitter
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from tickwell._cron.cron import Cron
 
 J = TypeVar("J", bound=PeriodicFuture)
-Missed = Literal["skip", "burst", "delay"]
 
 
 class Claims(Protocol):

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import Context
 from datetime import datetime, tzinfo
-from typing import Any, TypeVar, TypeVarTuple, Unpack
+from typing import Any, Literal, TypeVar, TypeVarTuple, Unpack
 
+import tickwell  # Annotations name through it what is loaded only on first use.
 from tickwell._executors import job_options, scheduled_task
 from tickwell._executors.event_executor import AbstractEventExecutor, Submitting
-from tickwell._executors.repeating import Claims, Missed, Repeating, read_missed
 from tickwell._executors.scheduled_task import ScheduledTask
 from tickwell._jobs import task, timer
 from tickwell._jobs.config import JobConfig
-from tickwell._jobs.periodic_future import PeriodicFuture
-from tickwell._jobs.retry import Retry
 from tickwell._jobs.timer import ScheduledFuture
 from tickwell._loop.base_loop import WALL_CHECK_NS, BaseLoop
 from tickwell._placement.run_on import RunOn
@@ -34,6 +32,7 @@ from tickwell._util.states import FIXED_DELAY, NEVER, ON_WALL, RUNNING, TIMER
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
+Missed = Literal["skip", "burst", "delay"]
 
 _ScheduledFuture, _NEVER = ScheduledFuture, NEVER  # Compiled, these are C variables.
 
@@ -53,7 +52,7 @@ class Scheduling(Submitting):
         run_on: RunOn = None,
         context: Context | None = None,
         timeout: Duration | None = None,
-        retry: Retry | None = None,
+        retry: tickwell.Retry | None = None,
     ) -> ScheduledFuture[T]:
         """Run `fn(*args)` once, `delay` seconds from now.
 
@@ -84,7 +83,7 @@ class Scheduling(Submitting):
         run_on: RunOn = None,
         context: Context | None = None,
         timeout: Duration | None = None,
-        retry: Retry | None = None,
+        retry: tickwell.Retry | None = None,
     ) -> ScheduledFuture[T]:
         """Run `fn(*args)` once, when `clock.now_ns()` reaches `deadline_ns`."""
         if not callable(fn):
@@ -106,7 +105,7 @@ class Scheduling(Submitting):
         run_on: RunOn = None,
         context: Context | None = None,
         timeout: Duration | None = None,
-        retry: Retry | None = None,
+        retry: tickwell.Retry | None = None,
     ) -> ScheduledFuture[T]:
         """Run `fn(*args)` once, when the wall clock reaches the aware datetime `when`."""
         if not callable(fn):
@@ -138,8 +137,8 @@ class Scheduling(Submitting):
         run_on: RunOn = None,
         context: Context | None = None,
         timeout: Duration | None = None,
-        retry: Retry | None = None,
-    ) -> PeriodicFuture:
+        retry: tickwell.Retry | None = None,
+    ) -> tickwell.PeriodicFuture:
         """Run `fn(*args)` every `period` seconds, without drift. Runs never overlap.
 
         It has the options of `schedule` too, but starts each run in an empty context.
@@ -155,6 +154,8 @@ class Scheduling(Submitting):
         """
         if not callable(fn):
             raise not_callable(fn, "schedule_at_fixed_rate(period, fn, *args)", period)
+        from tickwell._executors.repeating import Repeating, read_missed
+
         period_ns, policy = positive_ns(period, "period"), read_missed(missed)
         config = job_options.configure(self._job_config, run_on, timeout, retry)
         job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
@@ -176,14 +177,16 @@ class Scheduling(Submitting):
         run_on: RunOn = None,
         context: Context | None = None,
         timeout: Duration | None = None,
-        retry: Retry | None = None,
-    ) -> PeriodicFuture:
+        retry: tickwell.Retry | None = None,
+    ) -> tickwell.PeriodicFuture:
         """Run `fn(*args)` again and again, `delay` seconds after each run ends.
 
         Its options are those of `schedule_at_fixed_rate`.
         """
         if not callable(fn):
             raise not_callable(fn, "schedule_with_fixed_delay(delay, fn, *args)", delay)
+        from tickwell._executors.repeating import Repeating
+
         period_ns = positive_ns(delay, "delay")
         config = job_options.configure(self._job_config, run_on, timeout, retry)
         job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
@@ -199,7 +202,7 @@ class Scheduling(Submitting):
         start: datetime | None = None,
         end: datetime | None = None,
         jitter: Duration = 0,
-        claims: Claims | None = None,
+        claims: tickwell.claims.Store | None = None,
         catch_up: Duration | None = None,
         lease: Duration | None = None,
         reruns: int = 3,
@@ -211,14 +214,16 @@ class Scheduling(Submitting):
         run_on: RunOn = None,
         context: Context | None = None,
         timeout: Duration | None = None,
-        retry: Retry | None = None,
-    ) -> PeriodicFuture:
+        retry: tickwell.Retry | None = None,
+    ) -> tickwell.PeriodicFuture:
         """Run `fn(*args)` at the times that a cron expression names in the zone `tz`.
 
         With `claims` and a `name`, all the processes that share that store run each slot once.
         """
         if not callable(fn):
             raise not_callable(fn, "schedule_cron(expression, fn, *args, tz=...)", expression)
+        from tickwell._executors.repeating import Repeating
+
         config = job_options.configure(self._job_config, run_on, timeout, retry)
         job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
         cron, jitter_ns = job.read_cron(expression, tz, start, end, jitter)

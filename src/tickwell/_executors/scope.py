@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -13,10 +14,9 @@ from tickwell._executors.scheduled_event_executor import Scheduling
 from tickwell._executors.scope_close import ScopeClose
 from tickwell._executors.shared import shared
 from tickwell._futures.promise import Promise, new_promise
-from tickwell._jobs.config import Around, JobConfig, ScopeState, new_config
+from tickwell._jobs.config import Around, CallInside, JobConfig, ScopeState, new_config
 from tickwell._jobs.run import Observer
-from tickwell._jobs.timer import ScheduledFuture
-from tickwell._loop.advice import unfinished_timers
+from tickwell._jobs.timer import ScheduledFuture, unfinished_timers
 from tickwell._placement.run_on import (
     HasLoops,
     RunOn,
@@ -101,12 +101,11 @@ class Scope(Executing, Scheduling):
         target = parent if run_on is None else check_run_on(run_on)
         if error_handler is not None:
             check_callback(error_handler, "error_handler=fn")
-        if around is not None:
-            _check_around(around, target)
+        call_inside = None if around is None else _calls_inside(around, target)
         self._parent = parent
         self._run_on = run_on
         daemon = checked_flag(daemon, "daemon")
-        self._state = ScopeState(checked_name(name), error_handler, around, daemon)
+        self._state = ScopeState(checked_name(name), error_handler, call_inside, daemon)
         self._member_configs: dict[JobConfig, JobConfig] = {}
         self._forget_host()
 
@@ -180,14 +179,10 @@ class Scope(Executing, Scheduling):
         return configure(new_config(base.loop, placement, self._state), self._run_on, None, None)
 
 
-def _check_around(around: object, target: object) -> None:
-    if not callable(around):
-        raise TypeError(
-            f"around must be a function that gives a context manager, not {quote(around)}: pass "
-            "the function itself, as in around=app.app_context"
-        )
-    if type(around).__name__.endswith("GeneratorContextManager"):  # It is callable, to decorate.
-        raise TypeError("around needs a new context manager for each try: pass it uncalled")
-    check_callback(around, "around=fn")
+def _calls_inside(around: Around, target: object) -> CallInside:
+    from tickwell._jobs.around import call_inside, check_around
+
+    check_around(around)
     if is_in_another_process(target):
         refuse_around()
+    return partial(call_inside, around)

@@ -13,7 +13,6 @@ from tickwell._util.public import public
 from tickwell._util.states import ASAP, CANCELLED, FAILED, RUNNING, SUCCEEDED, UNCANCELLABLE
 
 T = TypeVar("T")
-K = TypeVar("K", bound="PromiseState")
 
 
 class PromiseState(FutureState):
@@ -85,6 +84,9 @@ class Promise(PromiseState, Future[T]):
 
 
 native.recycle(Promise)
+
+
+K = TypeVar("K", bound=PromiseState)
 
 
 def new_promise(cls: type[K], loop: FutureLoop) -> K:

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from tickwell._helpers.metric_cells import OVERFLOW
+from tickwell._jobs.job_loop import Recorder
 from tickwell._util.durations import Clock
 from tickwell._util.errors import log, quote
-from tickwell._util.metrics import OVERFLOW, Recorder
 
 _LONGEST = 255
 

@@ -6,25 +6,23 @@ from typing import Any
 
 from tickwell._jobs.config import Around
 from tickwell._jobs.results import is_awaitable
-from tickwell._jobs.task import HelperCall, Task
-from tickwell._util.checks import is_coroutine_function
+from tickwell._jobs.task import HelperCall
+from tickwell._util.checks import check_callback, is_coroutine_function
 from tickwell._util.errors import quote
 
-Call = tuple[Callable[..., Any], tuple[Any, ...]]
+
+def check_around(around: object) -> None:
+    if not callable(around):
+        raise TypeError(
+            f"around must be a function that gives a context manager, not {quote(around)}: pass "
+            "the function itself, as in around=app.app_context"
+        )
+    if type(around).__name__.endswith("GeneratorContextManager"):  # It is callable, to decorate.
+        raise TypeError("around needs a new context manager for each try: pass it uncalled")
+    check_callback(around, "around=fn")
 
 
-def call_for(task: Task, awaits: bool) -> Call:
-    """What to call for one try, in a place that `awaits` what it returns, or does not."""
-    scope = task._config.scope
-    around = None if scope is None else scope.around
-    if around is None:
-        return task._fn, task._args
-    return _call_inside, (around, awaits, task._fn, task._args)
-
-
-def _call_inside(
-    around: Around, awaits: bool, fn: Callable[..., Any], args: tuple[Any, ...]
-) -> Any:
+def call_inside(around: Around, awaits: bool, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     if isinstance(fn, HelperCall):  # Its caller's context comes first, so `around` can override it.
         if (call := fn.users_call()) is None:
             return fn()

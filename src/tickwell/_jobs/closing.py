@@ -1,13 +1,18 @@
 """How a scope's jobs end, at its close or at exit: accepted work, then final runs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from functools import partial
+from typing import TYPE_CHECKING, cast
 
 from tickwell._jobs.config import ScopeState
-from tickwell._jobs.extra_runs import ExtraRun
 from tickwell._jobs.task import Task
 from tickwell._jobs.timer import Timer
 from tickwell._util.states import ASAP, FINAL, INTERNAL, PERIODIC
+
+if TYPE_CHECKING:
+    from tickwell._jobs.extra_runs import ExtraRun
 
 
 def is_accepted(job: Task, now: int) -> bool:
@@ -34,9 +39,8 @@ def hold_final_runs(tasks: Iterable[Task], accepted: Iterable[Task]) -> None:
     Call it before their jobs are cancelled.
     """
     finals: dict[ScopeState | None, list[ExtraRun]] = {}
-    for task in tasks:
-        if isinstance(task, ExtraRun) and task._flags & FINAL:
-            finals.setdefault(task._config.scope, []).append(task)
+    for run in _final_runs(tasks):
+        finals.setdefault(run._config.scope, []).append(run)
     awaited: dict[ScopeState | None, dict[Task, None]] = {scope: {} for scope in finals}
     for job in accepted:
         awaited.get(job._config.scope, {})[job] = None
@@ -56,6 +60,9 @@ def _ended(awaited: dict[Task, None], finals: list[ExtraRun], job: Task) -> None
 
 def hurry_final_runs(tasks: Iterable[Task]) -> None:
     """Half of their time has gone, so those among `tasks` wait for nothing else."""
-    for task in tasks:
-        if isinstance(task, ExtraRun) and task._flags & FINAL:
-            task.extras.hurry()
+    for run in _final_runs(tasks):
+        run.extras.hurry()
+
+
+def _final_runs(tasks: Iterable[Task]) -> list[ExtraRun]:
+    return cast("list[ExtraRun]", [task for task in tasks if task._flags & FINAL])

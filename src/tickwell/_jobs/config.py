@@ -10,12 +10,27 @@ from tickwell._jobs.job_loop import Job, JobLoop
 from tickwell._jobs.run import Observer
 from tickwell._util import native
 from tickwell._util.atomic import Atomic
+from tickwell._util.attributes import set_by_init
 from tickwell._util.states import DAEMON, NEVER
 
 if TYPE_CHECKING:
-    from tickwell._jobs.retry import Retry
+    from random import Random
 
 Around = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+# It calls a function inside an `Around`, given whether its place awaits, it, and its arguments.
+CallInside = Callable[[bool, Any, Any], Any]
+
+
+class RetryPolicy:
+    """The engine's view of a `Retry`, whose code is loaded by whoever makes one."""
+
+    _attempts: int = set_by_init()
+
+    def _next_wait_ns(
+        self, error: BaseException, attempt: int, random: Random | None
+    ) -> int | None:
+        """None if there is to be no other try. The user's predicate or `wait` may raise."""
+        raise NotImplementedError
 
 
 class Placement:
@@ -52,7 +67,7 @@ class ScopeState:
     """A scope, as its jobs see it. A job enters and then reads `closed`; a closer, the reverse."""
 
     def __init__(
-        self, name: str, error_handler: Observer | None, around: Around | None, daemon: bool
+        self, name: str, error_handler: Observer | None, around: CallInside | None, daemon: bool
     ) -> None:
         self.name = name
         self.error_handler = error_handler
@@ -99,7 +114,7 @@ class JobConfig:
         scope: ScopeState | None
         around: bool  # Whether the scope has one.
         timeout_ns: int
-        retry: Retry | None
+        retry: RetryPolicy | None
 
 
 def new_config(
@@ -107,7 +122,7 @@ def new_config(
     placement: Placement | None,
     scope: ScopeState | None = None,
     timeout_ns: int = NEVER,
-    retry: Retry | None = None,
+    retry: RetryPolicy | None = None,
 ) -> JobConfig:
     config: JobConfig = JobConfig.__new__(JobConfig)
     config.loop = loop

@@ -27,8 +27,6 @@ from tickwell._util.states import (
     WITHDRAWN,
 )
 
-R = TypeVar("R", bound="ExtraRun")
-
 
 class ExtraRun(Subtask, TaskFuture[Any]):
     periodic: PeriodicTask
@@ -40,7 +38,7 @@ class ExtraRun(Subtask, TaskFuture[Any]):
         if job._busy or (self.extras.ended_at == job._runs and _is_overdue(job)):
             return False  # The end of that run will queue this one again.
         if not self._flags & FINAL:
-            job._config.loop.reporter.watch(job)
+            job._watch_for_overrun()
         if not self.extras.current.swap(None, self):  # A closer may be starting one too.
             return False
         job._busy = True
@@ -85,6 +83,9 @@ class ExtraRun(Subtask, TaskFuture[Any]):
 def _is_overdue(job: PeriodicTask) -> bool:
     loop = job._config.loop
     return ASAP <= job._load() <= (loop.clock.wall_ns() if job._flags & ON_WALL else loop.now())
+
+
+R = TypeVar("R", bound=ExtraRun)
 
 
 class ExtraRuns:

@@ -6,6 +6,10 @@ from tickwell._util.atomic cimport Atomic
 
 cdef int64_t NEVER
 
+cdef class Recorder:
+    cpdef record(self, str name, bint recurring, int64_t lateness_ns, int64_t duration_ns,
+                 int64_t finished_ns, bint ok)
+
 cdef class RunInFlight(Atomic):
     cdef public object thread
 

@@ -17,8 +17,8 @@ from tickwell._jobs.run import Observer, Run
 from tickwell._util import native
 from tickwell._util.atomic import Atomic
 from tickwell._util.durations import Clock
-from tickwell._util.metrics import Recorder
 from tickwell._util.states import NEVER, OPEN
+from tickwell._util.throttle import Throttle
 
 if TYPE_CHECKING:
     from random import Random
@@ -28,11 +28,29 @@ Report = Callable[[], object]
 
 
 class Reporter(Protocol):
+    slow_ns: int
+    warnings: Throttle
+
     def prepare(self, run: Run, job: Job, observed: bool = True) -> Report: ...
     def send(self, report: Report) -> None: ...
-    def watch(self, job: Job) -> None: ...
     def warn_slow(self, job: Job, took_ns: int) -> None: ...
     def wait_for_room(self) -> None: ...
+
+
+class Recorder:
+    """Hears of each finished run of an executor, on the thread that ended it. It never raises."""
+
+    def record(
+        self,
+        name: str,
+        recurring: bool,
+        lateness_ns: int,
+        duration_ns: int,
+        finished_ns: int,
+        ok: bool,
+    ) -> None:
+        """A periodic job or a stored task is `recurring`. With no deadline, lateness is -1."""
+        raise NotImplementedError
 
 
 class RunInFlight(Atomic):

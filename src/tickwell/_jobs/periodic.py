@@ -46,8 +46,6 @@ if TYPE_CHECKING:
     from tickwell._jobs.cron_schedule import CronSchedule
     from tickwell._jobs.jitter import Jitter
 
-K = TypeVar("K", bound="PeriodicTask")
-
 
 class Extras(Protocol):
     """A job's runs that are off its schedule."""
@@ -356,6 +354,9 @@ class PeriodicTask(Timer):
     def _disown(self) -> None:
         self._forget_runs()
         Timer._disown(self)
+
+
+K = TypeVar("K", bound=PeriodicTask)
 
 
 def new_periodic(

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from tickwell._futures.future import Future
 from tickwell._futures.promise import Promise, new_promise
+from tickwell._jobs import overrun
 from tickwell._jobs.extra_runs import ExtraRuns
 from tickwell._jobs.periodic import PeriodicTask
 from tickwell._jobs.timer import ScheduledFuture
@@ -124,6 +125,9 @@ class PeriodicFuture(PeriodicTask, ScheduledFuture[None]):
 
     def _extra_runs(self) -> ExtraRuns:
         return cast(ExtraRuns, self._extras or set_once(self, "_extras", ExtraRuns()))
+
+    def _watch_for_overrun(self) -> None:
+        overrun.watch(self)
 
     def _restart(self, old: int) -> bool:
         """Swap `old` for a deadline that is one period from now, or the next slot."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
+from tickwell._jobs.config import RetryPolicy
 from tickwell._jobs.jitter import draw
-from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, checked_flag, whole_number
 from tickwell._util.clock import after
 from tickwell._util.durations import SECOND, Duration, nonnegative_ns
@@ -30,7 +30,7 @@ FIRST = _Default(0.1)
 
 
 @public()
-class Retry:
+class Retry(RetryPolicy):
     """For a job's `retry=`: try again whenever it raises `on`, up to `attempts` tries in all.
 
     Args:
@@ -40,8 +40,6 @@ class Retry:
         randomize: Draw each wait from 0 to the backoff.
         wait: `wait(error, attempt)` gives the next wait, or None for the usual backoff.
     """
-
-    _attempts: int = set_by_init()
 
     def __init__(
         self,
@@ -93,7 +91,6 @@ class Retry:
     def _next_wait_ns(
         self, error: BaseException, attempt: int, random: Random | None
     ) -> int | None:
-        """None if there is to be no other try. The user's predicate or `wait` may raise."""
         if attempt >= self._attempts:
             return None
         try:

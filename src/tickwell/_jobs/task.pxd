@@ -3,9 +3,8 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint16_t
 
 from tickwell._futures.state cimport FutureState
 from tickwell._jobs.config cimport JobConfig, ScopeState
-from tickwell._jobs.job_loop cimport JobLoop
+from tickwell._jobs.job_loop cimport JobLoop, Recorder
 from tickwell._util cimport native
-from tickwell._util.metrics cimport Recorder
 
 cdef int64_t CANCELLED, CLOSED, FAILED, NEVER, NO_MORE_TRIES, PERIODIC, RUNNING, SUBMITTED
 cdef int64_t SUCCEEDED, TRIGGERED, WITHDRAWN

@@ -48,7 +48,6 @@ from tickwell._util.states import (
 )
 
 T = TypeVar("T")
-K = TypeVar("K", bound="Task")
 
 LastTry = tuple[int, int]  # Its number, and when it started.
 
@@ -212,6 +211,9 @@ class Task(FutureState):
     def _may_start(self, now: int) -> bool:
         """For a run that began when it was handed to another executor, which now calls it."""
         return True
+
+    def _watch_for_overrun(self) -> None:
+        """On the loop: a run of a periodic job is leaving it, and may overrun unseen."""
 
     def _turned_away(self) -> None:
         """The other executor has refused or cancelled this try, which will now fail."""
@@ -382,6 +384,9 @@ class HelperCall:
     def users_call(self) -> Callable[[], Any] | None:
         """In the run's context: the call that it stands for, or None if it is all our own."""
         return None
+
+
+K = TypeVar("K", bound=Task)
 
 
 def new_task(

@@ -9,7 +9,7 @@ timer is queued. They may lag: a timer that was pushed back stays put until its 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -38,7 +38,6 @@ from tickwell._util.states import (
 )
 
 T = TypeVar("T")
-K = TypeVar("K", bound="Timer")
 
 _UNITS = {"ns": 1, "us": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9, "h": 3600e9, "d": 86_400e9}
 
@@ -192,6 +191,9 @@ native.recycle(ScheduledFuture)
 _ScheduledFuture = ScheduledFuture  # Compiled, this is a C variable.
 
 
+K = TypeVar("K", bound=Timer)
+
+
 def new_timer(
     cls: type[K], config: JobConfig, deadline: int, flags: int, fn: Any, args: tuple[Any, ...]
 ) -> K:
@@ -200,6 +202,17 @@ def new_timer(
     timer._sequence = native.bump(config.loop._sequence)
     timer._bucket, timer._index = UNSEEN, 0
     return timer
+
+
+def unfinished_timers(jobs: Iterable[object]) -> list[ScheduledFuture[Any]]:
+    timers = (job for job in jobs if isinstance(job, ScheduledFuture))
+    return [timer for timer in timers if not (timer.done() or timer._flags & INTERNAL)]
+
+
+def waiting_timers(jobs: Iterable[object]) -> list[ScheduledFuture[Any]]:
+    """Those that have not started, in deadline order."""
+    timers = [timer for timer in unfinished_timers(jobs) if timer._load() >= ASAP]
+    return sorted(timers, key=lambda timer: timer._sort_key())
 
 
 def call_at(loop: JobLoop, deadline: int, message: Callable[[], object]) -> Timer:

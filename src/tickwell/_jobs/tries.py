@@ -16,8 +16,8 @@ from functools import partial
 from typing import Any
 
 from tickwell._futures.promise import Promise
+from tickwell._jobs.config import RetryPolicy
 from tickwell._jobs.results import refuse_unfinished
-from tickwell._jobs.retry import Retry
 from tickwell._jobs.run import Run
 from tickwell._jobs.task import LastTry, Task, copy_call
 from tickwell._jobs.timer import ScheduledFuture, new_timer
@@ -39,6 +39,15 @@ from tickwell._util.states import (
 )
 
 Returned = Promise[None] | None  # None if the function has returned already.
+
+
+def call_for(task: Task, awaits: bool) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """What to call for one try, in a place that `awaits` what it returns, or does not."""
+    scope = task._config.scope
+    around = None if scope is None else scope.around
+    if around is None:
+        return task._fn, task._args
+    return around, (awaits, task._fn, task._args)
 
 
 def end_try(
@@ -76,7 +85,7 @@ def recover_on_loop(task: Task, fault: BaseException, started: int, _: object = 
 
 
 def _try_again(
-    task: Task, retry: Retry, error: BaseException, started: int, returned: Returned
+    task: Task, retry: RetryPolicy, error: BaseException, started: int, returned: Returned
 ) -> BaseException | None:
     """Returns the error that the run ends with, or None if another try is queued."""
     job, attempt, run_started = task, 1, started

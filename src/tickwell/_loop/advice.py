@@ -1,30 +1,18 @@
-"""Lists a loop's timers, and warns of the shutdowns that surprise: too quick, and too slow."""
+"""Warns of the shutdowns that surprise: too quick, and too slow."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import Any
 
 from tickwell._jobs.periodic import PeriodicTask
 from tickwell._jobs.task import HelperCall, call_of
-from tickwell._jobs.timer import ScheduledFuture
+from tickwell._jobs.timer import unfinished_timers, waiting_timers
 from tickwell._loop.base_loop import BaseLoop
 from tickwell._util.errors import log, quote
-from tickwell._util.states import ASAP, INTERNAL, NEVER, PERIODIC
+from tickwell._util.states import ASAP, NEVER, PERIODIC
 
 LONG_WAIT_S = 5
-
-
-def unfinished_timers(jobs: Iterable[object]) -> list[ScheduledFuture[Any]]:
-    timers = (job for job in jobs if isinstance(job, ScheduledFuture))
-    return [timer for timer in timers if not (timer.done() or timer._flags & INTERNAL)]
-
-
-def waiting_timers(loop: BaseLoop) -> list[ScheduledFuture[Any]]:
-    """The futures of the waiting timers, in deadline order."""
-    timers = [timer for timer in unfinished_timers(loop.jobs()) if timer._load() >= ASAP]
-    return sorted(timers, key=lambda timer: timer._sort_key())
 
 
 def warn_never_ran(loop: BaseLoop, cause: str, runs_itself: bool) -> None:
@@ -83,7 +71,7 @@ def warn_still_running(loop: BaseLoop) -> None:
 
 
 def warn_long_wait(loop: BaseLoop) -> None:
-    timers = [timer for timer in waiting_timers(loop) if not timer._runs_at_close()]
+    timers = [timer for timer in waiting_timers(loop.jobs()) if not timer._runs_at_close()]
     if timers and timers[-1].delay() > LONG_WAIT_S:
         log.warning(
             "shutdown is waiting %.0f s for the timer %s: cancel it first, or call "

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from types import FrameType
 
 from tickwell._futures.waiting import block
 from tickwell._jobs.closing import hold_final_runs, is_accepted
 from tickwell._jobs.job_loop import RunInFlight
-from tickwell._loop.advice import warn_exit_cancels, warn_never_ran
 from tickwell._loop.base_loop import BaseLoop
 from tickwell._loop.driver import LoopOptions
 from tickwell._loop.fork import ForkHandler
@@ -31,7 +31,7 @@ class ExitHandler(process.Handler):
         self.wave = options.exit_wave
         self.fork = fork
         self.loop = loop
-        self.warns_for = [] if options.quiet else [loop]  # A group has one warning.
+        self.warns_for = [loop]  # A group has one warning.
         self._shutdown = shutdown
         self._timeout_ns = options.exit_timeout_ns
         self._quiet = options.quiet
@@ -49,9 +49,13 @@ class ExitHandler(process.Handler):
         self.fork.resume(forker)
 
     def announce_exit(self) -> None:
-        if not self._quiet:
-            warn_never_ran(self.loop, "the program's exit", self._timeout_ns is not None)
-        warn_exit_cancels(self.warns_for)
+        if self._quiet or not any(loop.pending() for loop in [self.loop, *self.warns_for]):
+            return
+        with suppress(ImportError, OSError):  # A want of descriptors must not cost the final runs.
+            from tickwell._loop import advice
+
+            advice.warn_never_ran(self.loop, "the program's exit", self._timeout_ns is not None)
+            advice.warn_exit_cancels(self.warns_for)
 
     def begin_exit(self) -> None:
         loop = self.loop

@@ -5,16 +5,18 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
-from tickwell._jobs.periodic import PeriodicTask
 from tickwell._jobs.run import running_on
 from tickwell._jobs.task import Task
 from tickwell._jobs.timer import call_at
 from tickwell._loop.base_loop import BaseLoop
 from tickwell._loop.runner import Runner
 from tickwell._util.clock import later
-from tickwell._util.states import FINAL, OPEN
+from tickwell._util.states import FINAL, OPEN, PERIODIC
+
+if TYPE_CHECKING:
+    from tickwell._jobs.periodic import PeriodicTask
 
 _LOOK_AGAIN_NS = 1_000_000
 
@@ -41,11 +43,8 @@ class ForkHandler:
         """Drop the parent's jobs and hooks."""
         loop = self._loop
         jobs = loop.jobs()
-        survivors = [
-            job
-            for job in jobs
-            if isinstance(job, PeriodicTask) and job._survive_fork and not job.done()
-        ]
+        periodic = cast("list[PeriodicTask]", [job for job in jobs if job._flags & PERIODIC])
+        survivors = [job for job in periodic if job._survive_fork and not job.done()]
         kept = self._held_back = dict.fromkeys(survivors)
         running = loop.running_tasks()
         for run in [loop.runner, *loop.in_flight]:

@@ -8,14 +8,13 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from tickwell._jobs.job_loop import JobLoop, Report
-from tickwell._jobs.periodic import PeriodicTask
 from tickwell._jobs.run import Observer, Run
 from tickwell._jobs.task import Task
 from tickwell._jobs.timer import call_at
-from tickwell._util.clock import later, system_now
+from tickwell._util.clock import system_now
 from tickwell._util.durations import MINUTE
 from tickwell._util.errors import call_each, log, quote
-from tickwell._util.states import FIXED_DELAY, NEVER, SUBMITTED, TAKEN
+from tickwell._util.states import NEVER, PERIODIC, SUBMITTED
 from tickwell._util.throttle import Throttle
 
 _SLICE_NS = 10**6  # Reports hold the loop for this long, and then the due timers have a turn.
@@ -30,7 +29,7 @@ class Reporter:
         self.slow_ns = slow_ns
         self._loop = loop
         self._repeats: WeakKeyDictionary[object, Throttle] = WeakKeyDictionary()
-        self._warnings = Throttle()
+        self.warnings = Throttle()
         self.reset()
 
     def reset(self) -> None:
@@ -98,7 +97,7 @@ class Reporter:
     def log_failure(self, run: Run) -> None:
         """The default error handler."""
         now, remark = self._loop.now(), ""
-        if isinstance(run.future, PeriodicTask):
+        if isinstance(run.future, Task) and run.future._flags & PERIODIC:
             throttle = self._repeats.setdefault(run.future, Throttle())
             if (admitted := throttle.admit(_describe(run.error), now)) is None:
                 return
@@ -128,12 +127,12 @@ class Reporter:
 
     def log_own_error(self, error: BaseException) -> None:
         kind = ("own", type(error).__name__)
-        remark = self._warnings.admit(kind, system_now())  # The loop's clock may be what broke.
+        remark = self.warnings.admit(kind, system_now())  # The loop's clock may be what broke.
         if remark is not None:
             log.error("tickwell hit an error of its own%s, and carries on", remark, exc_info=error)
 
     def warn_slow(self, job: Task, took_ns: int) -> None:
-        remark = self._warnings.admit(job._title(), self._loop.now())
+        remark = self.warnings.admit(job._title(), self._loop.now())
         if remark is not None:
             log.warning(
                 "%s held the loop for %.3f s%s, and every other job waited: move it off the "
@@ -142,42 +141,6 @@ class Reporter:
                 took_ns / 1e9,
                 remark,
             )
-
-    def watch(self, job: PeriodicTask) -> None:
-        """On the loop: a run of a periodic job is leaving it, and may overrun unseen."""
-        has_slots = job._cron is not None or (job._policy != FIXED_DELAY and job._period != NEVER)
-        if has_slots and self.slow_ns != NEVER:
-            two_slots = min(2 * job._period, NEVER) if job._cron is None else 0
-            self._look_at(job, job._runs, max(two_slots, self.slow_ns))
-
-    def _look_at(self, job: PeriodicTask, runs: int, after_ns: int) -> None:
-        deadline = later(self._loop.now(), after_ns)
-        job._replace_alarm(call_at(self._loop, deadline, partial(self._check_overrun, job, runs)))
-
-    def _check_overrun(self, job: PeriodicTask, runs: int) -> None:
-        if job._runs > runs + 1 or not job._busy:  # One that has timed out is counted already.
-            return
-        now, cron = self._loop.now(), job._cron
-        age = now - job._started if job._active else 0
-        if cron is None:
-            due = job._run_deadline if job._load() == TAKEN else job._started
-            overran = now - due >= 2 * job._period
-        else:
-            overran = cron.missed(self._loop.clock.wall_ns()) > 0
-        if not (overran and age >= self.slow_ns):
-            self._look_at(job, runs, max(self.slow_ns, min(age, MINUTE) // 4))
-            return
-        if self._warnings.admit(("overrun", job._title()), now) is not None:
-            log.warning(
-                "%s (%s) has been running for %.0f s, and its next runs are waiting: %s",
-                job._title(),
-                job._schedule_text(),
-                age / 1e9,
-                "if it can hang, give it a timeout="
-                if job._config.timeout_ns == NEVER
-                else "if it has hung, timeout= cannot kill it, so limit the calls that it makes",
-            )
-        self._look_at(job, runs, MINUTE)
 
 
 def _describe(error: BaseException | None) -> tuple[type, int]:

@@ -13,13 +13,12 @@ from types import CoroutineType
 from typing import Any
 
 from tickwell._jobs import in_flight
-from tickwell._jobs.around import call_for
 from tickwell._jobs.in_flight import TryInFlight
 from tickwell._jobs.job_loop import JobLoop, RunInFlight
 from tickwell._jobs.results import PLAIN_TYPES, is_awaitable
 from tickwell._jobs.run import Run
 from tickwell._jobs.task import Task
-from tickwell._jobs.tries import end_try, timeout_error
+from tickwell._jobs.tries import call_for, end_try, timeout_error
 from tickwell._util import native
 from tickwell._util.states import ASAP, INTERNAL, NEVER, ON_LOOP, PERIODIC, UNREAD
 from tickwell._util.threads import yield_gil
@@ -76,7 +75,7 @@ class Runner(RunInFlight):
                 self.run(task, state)
                 return
             if task._flags & PERIODIC:
-                loop.reporter.watch(task)
+                task._watch_for_overrun()
             if not placement.start(task, state):
                 self.run(task, state)
                 return

@@ -42,7 +42,7 @@ def spawn(
         run.enter(job, started)
         run.start(started)
         if job._flags & PERIODIC:
-            job._config.loop.reporter.watch(job)
+            job._watch_for_overrun()
         host_task = host.create_task(run, context=context)  # type: ignore[var-annotated]
     except BaseException as error:
         run._coroutine.close()

@@ -11,13 +11,13 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from tickwell._jobs.around import call_for
 from tickwell._jobs.config import Placement
 from tickwell._jobs.in_flight import TryInFlight
 from tickwell._jobs.results import not_awaited
 from tickwell._jobs.retry import cancellation
 from tickwell._jobs.run import running_on
 from tickwell._jobs.task import Task, TaskFuture, begin, new_task
+from tickwell._jobs.tries import call_for
 from tickwell._loop.event_loop import EventLoop
 from tickwell._placement.run_on import (
     HasLoops,

@@ -5,9 +5,8 @@ from contextvars import Context
 
 from tickwell._executors.triggered import RunRequest, TriggeredJob
 from tickwell._executors.virtual_driver import VirtualDriver
-from tickwell._jobs.config import JobConfig
+from tickwell._jobs.config import JobConfig, RetryPolicy
 from tickwell._jobs.job_loop import JobLoop
-from tickwell._jobs.retry import Retry
 from tickwell._jobs.timer import call_at
 from tickwell._loop.event_loop import EventLoop
 from tickwell._stored.launcher import Request
@@ -24,7 +23,12 @@ class JobLauncher:
     """Runs the tries of one claimed cron job or one task, on behalf of `job`."""
 
     def __init__(
-        self, job: TriggeredJob, name: str, config: JobConfig, retry: Retry | None, launch: Launch
+        self,
+        job: TriggeredJob,
+        name: str,
+        config: JobConfig,
+        retry: RetryPolicy | None,
+        launch: Launch,
     ) -> None:
         self.pool = room_for(config)
         self._job = job

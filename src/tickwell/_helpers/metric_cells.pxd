@@ -1,15 +1,12 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from tickwell._jobs.job_loop cimport Recorder
 from tickwell._util cimport native
 from tickwell._util.atomic cimport Atomic
 
 cdef tuple _BOUNDS_NS
 cdef int64_t _CARRY_NS
-
-cdef class Recorder:
-    cpdef record(self, str name, bint recurring, int64_t lateness_ns, int64_t duration_ns,
-                 int64_t finished_ns, bint ok)
 
 @cython.final
 cdef class Histogram:

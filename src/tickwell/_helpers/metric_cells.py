@@ -1,4 +1,4 @@
-"""How the engine tells an exporter of a finished run, and the cells that count such runs.
+"""The cells that count finished runs, for an exporter to read.
 
 Any thread may record or read. Each cell is one atomic and there is no lock, so a fork finds none
 held. A reader may see a run in one cell before it is in the next.
@@ -6,6 +6,7 @@ held. A reader may see a run in one cell before it is in the next.
 
 from collections.abc import Callable
 
+from tickwell._jobs.job_loop import Recorder
 from tickwell._util import native
 from tickwell._util.atomic import Atomic
 from tickwell._util.durations import Clock
@@ -15,22 +16,6 @@ OVERFLOW = "_other"  # The label of all the names that have none of their own.
 
 _BOUNDS_NS = tuple(round(seconds * 1e9) for seconds in BUCKETS)
 _CARRY_NS = 2**62
-
-
-class Recorder:
-    """Hears of each finished run of an executor, on the thread that ended it. It never raises."""
-
-    def record(
-        self,
-        name: str,
-        recurring: bool,
-        lateness_ns: int,
-        duration_ns: int,
-        finished_ns: int,
-        ok: bool,
-    ) -> None:
-        """A periodic job or a stored task is `recurring`. With no deadline, lateness is -1."""
-        raise NotImplementedError
 
 
 class Histogram:
