@@ -14,6 +14,7 @@ TAKEN = SUCCEEDED + 7  # A periodic job's run has used up its deadline.
 ASAP = SUCCEEDED + 8  # From here up the state is a deadline. A task waits at the earliest.
 
 # A task's flags. All but the last two are fixed before any other thread sees it.
+# The commonest come first, since Python has to allocate any integer above 256.
 SUBMITTED = 1  # Its failure is for the holder of its future alone.
 EXECUTED = 2  # Nobody holds its future.
 ON_LOOP = 4  # It ignores its config's placement.
@@ -21,9 +22,9 @@ INTERNAL = 8  # It is our own work, or part of another job's: it is never counte
 TIMER = 16
 ON_WALL = 32  # Its deadline is on the wall clock.
 PERIODIC = 64
-ALARM = 128  # It is a timer that only posts a message.
+UNREAD = 128  # Nobody reads what its function returns.
 DAEMON = 256  # Exit does not wait for it.
-UNREAD = 512  # Nobody reads what its function returns.
+ALARM = 512  # It is a timer that only posts a message.
 TRIGGERED = 1024  # Something outside the engine has asked for it, and hears how it ends.
 FINAL = 2048  # It is a final run.
 URGENT = 4096  # It goes ahead of whatever is waiting.
