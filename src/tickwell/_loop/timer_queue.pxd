@@ -43,7 +43,6 @@ cdef class TimerQueue:
     cdef int64_t _start_of(self, int64_t bucket) noexcept
     @cython.locals(width=int64_t)
     cdef int64_t _last_tick_of(self, int64_t bucket) noexcept
-    cdef list _detach(self, Py_ssize_t bucket)
     @cython.locals(timers=list, index=Py_ssize_t, bucket=Py_ssize_t, start=int64_t)
     cdef bint _advance(self, int64_t tick) except -1
     @cython.locals(size=Py_ssize_t, child=Py_ssize_t, winner=Timer, left=Timer, right=Timer)

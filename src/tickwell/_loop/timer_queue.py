@@ -108,15 +108,15 @@ class TimerQueue:
     def _take_bucket(self, bucket: int, taken: list[Any]) -> None:
         """Its timers are all due, and one sort is quicker than passing each through the heap."""
         start = len(taken)
-        while self._buckets[bucket]:  # One that has been pushed back may be queued here again.
-            timers = self._detach(bucket)
-            self.size -= len(timers)
-            for timer in timers:
-                timer._bucket = UNQUEUED
-                if self._is_fresh(timer):
-                    native.append(taken, timer)
-                else:
-                    self._requeue(timer)
+        timers = self._buckets[bucket]
+        while timers:  # One that has been pushed back may be queued here again.
+            timer = native.pop(timers)
+            timer._bucket = UNQUEUED
+            self.size -= 1
+            if self._is_fresh(timer):
+                native.append(taken, timer)
+            else:
+                self._requeue(timer)
         if len(taken) > start + 1:
             native_sort.sort(taken, start)
 
@@ -151,9 +151,8 @@ class TimerQueue:
         if timer._bucket >= 0:
             self._remove(timer)
         else:
-            timer._bucket = (
-                UNQUEUED  # Before the state is read, so that a canceller knows to tell us.
-            )
+            # This comes before the state is read, so that a canceller knows to tell us.
+            timer._bucket = UNQUEUED
             native.fence()
         state = native.load(timer)
         if ASAP <= state < NEVER:
@@ -177,7 +176,7 @@ class TimerQueue:
             timer._bucket = bucket
             timer._index = len(timers)
             native.append(timers, timer)
-            if bucket < self._earliest:
+            if bucket < self._earliest or not self.size:
                 self._earliest = bucket
 
     def _remove(self, timer: Timer) -> None:
@@ -213,20 +212,13 @@ class TimerQueue:
         width <<= 6 * (bucket >> 6)
         return self._cursor if bucket == 0 else self._start_of(bucket) + width - 1
 
-    def _detach(self, bucket: int) -> list[Timer]:
-        timers: list[Timer] = self._buckets[bucket]
-        self._buckets[bucket] = None
-        if bucket == 0:
-            self._heap = self._buckets[0] = native.new_list()
-        return timers
-
     def _advance(self, tick: int) -> bool:
         """Cascade the earliest bucket, if it begins by `tick`. The heap is empty."""
         bucket = self._earliest_bucket()
         start = self._start_of(bucket)
         if start > tick:
             return False
-        timers = self._detach(bucket)
+        timers, self._buckets[bucket] = self._buckets[bucket], None
         self._cursor = start if len(timers) > _FEW else min(tick, self._last_tick_of(bucket))
         for index in range(len(timers)):
             native.prefetch(timers, index + 8, 1)
