@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import gc
 import threading
+from functools import partial
 
 import pytest
 from support import (
@@ -61,6 +62,44 @@ def test_a_coroutine_job_is_a_task_with_its_context_and_run(run, failures):
 
     run(main)
     assert len(failures) == 1
+
+
+@pytest.mark.parametrize("method", ["submit", "schedule"])
+def test_awaiting_a_job_that_is_due_takes_one_iteration_of_the_host(loop, run, method):
+    async def main():
+        iterations = []
+
+        async def count():
+            while True:
+                iterations.append(None)
+                await asyncio.sleep(0)
+
+        async with AsyncioExecutor() as executor:
+            counter = asyncio.create_task(count())
+            start = executor.submit if method == "submit" else partial(executor.schedule, 0)
+            assert [await start(abs, -n) for n in range(20)] == list(range(20))
+            assert len(iterations) == 20
+            counter.cancel()
+
+    run(main)
+
+
+def test_a_due_job_that_its_pass_does_not_end_is_awaited_to_the_end_or_cancelled(run):
+    async def main():
+        async with AsyncioExecutor(error_handler=nothing) as executor:
+            assert (await executor.schedule(0, lambda: look()))[1].attempt == 1
+            tries = iter([0, 1])
+            retry = tickwell.Retry(ZeroDivisionError, first=0.001)
+            assert await executor.schedule(0, lambda: 6 // next(tries), retry=retry) == 6
+
+            job = executor.schedule(0, lambda: asyncio.Event().wait())
+            asyncio.current_task().cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await job
+            asyncio.current_task().uncancel()
+        assert job.cancelled()
+
+    run(main)
 
 
 def test_cancel_asks_a_running_coroutine_to_stop(run):

@@ -5,7 +5,7 @@ from tickwell._loop.event_loop cimport EventLoop
 from tickwell._util cimport native
 
 cdef int64_t NEVER, _DAY_MS
-cdef object _current_task
+cdef object _current_task, _next
 
 @cython.final
 cdef class HostPasses:

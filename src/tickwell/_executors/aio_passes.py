@@ -11,7 +11,7 @@ from tickwell._util import native
 from tickwell._util.states import NEVER
 
 _DAY_MS = 86_400_000
-_current_task = asyncio.current_task
+_current_task, _next = asyncio.current_task, next  # Compiled, these are C variables.
 
 
 class HostPasses:
@@ -38,9 +38,9 @@ class HostPasses:
             self._soon = self._new_passes(loop, False)
         try:  # A signal handler runs on the loop's thread too, but in no task while that sleeps.
             if native.asyncgen_hook() == loop.host_hook and _current_task(host) is not None:
-                self._call_soon(next, self._soon, None, context=self._context)
+                self._call_soon(_next, self._soon, None, context=self._context)
             else:
-                host.call_soon_threadsafe(next, self._soon, None, context=self._context)
+                host.call_soon_threadsafe(_next, self._soon, None, context=self._context)
         except RuntimeError:
             if host.is_closed():
                 self._on_closed(loop)
@@ -79,7 +79,7 @@ class HostPasses:
         if sleep_ns == 0:
             if self._soon is None:
                 self._soon = self._new_passes(loop, False)
-            self._call_soon(next, self._soon, None, context=self._context)
+            self._call_soon(_next, self._soon, None, context=self._context)
         elif sleep_ns == NEVER or self._timer is None or self._timer_is_for != loop.wake_at:
             self._arm(loop, sleep_ns)
 
@@ -94,6 +94,6 @@ class HostPasses:
         # It is rounded up: uvloop rounds to the nearest millisecond, and 0 would spin.
         seconds = min((sleep_ns - 1) // 1_000_000 + 1, _DAY_MS) / 1000
         self._timer = self._host.call_later(
-            seconds, next, self._on_timer, None, context=self._context
+            seconds, _next, self._on_timer, None, context=self._context
         )
         self._timer_is_for = loop.wake_at

@@ -19,6 +19,7 @@ cdef class FutureState(Atomic):
     cdef bint _wait(self, timeout) except -1
     @cython.locals(state=int64_t)
     cdef bint _seize(self, int64_t new) noexcept
+    cdef bint _ends_in_next_pass(self) except -1
     cdef Callback _when_done(self, fn)
     cdef Callback _add(self, int64_t kind, fn)
     cdef _remove(self, Callback callback)

@@ -127,6 +127,10 @@ class FutureState(Atomic):
             if native.swap(self, state, new):
                 return True
 
+    def _ends_in_next_pass(self) -> bool:
+        """Whether the asyncio loop of this thread is about to end it. It is only a forecast."""
+        return False
+
     def _when_done(self, fn: Any) -> Callback:
         callback = self._add(CALLBACK, fn)
         if native.is_hidden(self) and callback._side is None:  # The job will end, and free `fn`.

@@ -23,3 +23,4 @@ cdef int _unwatch(FutureState future, Callback waiter) except -1
 @cython.locals(state=int64_t)
 cdef _outcome(FutureState future)
 cdef bint _is_done(FutureState future) noexcept
+cdef bint _ends_in_next_pass(FutureState future) except -1

@@ -44,18 +44,22 @@ def deadlock(future: FutureState) -> DeadlockError:
 
 def suspend(future: Any) -> Generator[Any, None, Any]:
     """What `await future` drives. It waits on an asyncio future, which any thread may complete."""
+    waiter = None
     try:
-        if not _is_done(future):
-            waker = _TaskWaker()
-            waiter = _watch(future, waker)
-            try:
+        try:
+            if _ends_in_next_pass(future):
+                yield  # The host has that pass queued, so we follow it in the same iteration.
+            if not _is_done(future):
+                waker = _TaskWaker()
+                waiter = _watch(future, waker)
                 if not _is_done(future):
                     yield waker.blocking_future()
-            except BaseException as error:
-                if isinstance(error, _asyncio().CancelledError):
-                    future.cancel()
-                raise
-            finally:
+        except BaseException as error:
+            if isinstance(error, _asyncio().CancelledError):
+                future.cancel()
+            raise
+        finally:
+            if waiter is not None:
                 _unwatch(future, waiter)
         return _outcome(future)
     finally:
@@ -112,6 +116,10 @@ def _outcome(future: FutureState) -> Any:
         raise _asyncio().CancelledError if state > FAILED else native.outcome(future)
     finally:
         future = _GONE  # The traceback holds this frame.
+
+
+def _ends_in_next_pass(future: FutureState) -> bool:
+    return future._ends_in_next_pass()
 
 
 def _is_done(future: FutureState) -> bool:

@@ -6,8 +6,8 @@ from tickwell._jobs.config cimport JobConfig, ScopeState
 from tickwell._jobs.job_loop cimport JobLoop, Recorder
 from tickwell._util cimport native
 
-cdef int64_t CANCELLED, CLOSED, FAILED, NEVER, NO_MORE_TRIES, PERIODIC, RUNNING, SUBMITTED
-cdef int64_t SUCCEEDED, TRIGGERED, WITHDRAWN
+cdef int64_t ASAP, CANCELLED, CLOSED, FAILED, NEVER, NO_MORE_TRIES, PERIODIC, RUNNING
+cdef int64_t SUBMITTED, SUCCEEDED, TRIGGERED, WITHDRAWN
 
 cdef class Task(FutureState):
     cdef readonly JobConfig _config
@@ -24,6 +24,8 @@ cdef class Task(FutureState):
     cdef int _retire(self, int64_t state) except -1
     cdef int _drop_call(self) except -1
     cdef int _complete(self, int64_t state, value) except -1
+    @cython.locals(loop=JobLoop)
+    cdef bint _ends_in_next_pass(self) except -1
     cdef bint _reserve(self) except -1
     cdef bint _begin(self, int64_t state, int64_t now) except -1
     cdef int _succeed(self, value, int64_t now) except -1

@@ -34,6 +34,7 @@ from tickwell._util.checks import checked_context, checked_name
 from tickwell._util.errors import quote
 from tickwell._util.public import public
 from tickwell._util.states import (
+    ASAP,
     CANCELLED,
     CLOSED,
     FAILED,
@@ -112,6 +113,14 @@ class Task(FutureState):
                 self._config.scope.discard(self)
             if self._side is not None:
                 self._notify()
+
+    def _ends_in_next_pass(self) -> bool:
+        loop = self._config.loop
+        if not loop.awaits or self._config.placement is not None or self._flags & PERIODIC:
+            return False
+        if native.is_async(call_of(self)):
+            return False
+        return ASAP <= native.load(self) <= loop.now() and loop.in_loop()
 
     def _reserve(self) -> bool:
         return True

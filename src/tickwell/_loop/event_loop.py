@@ -260,7 +260,7 @@ class EventLoop(BaseLoop):
 
         With `awake`, callers need not wake the driver until it has called `plan_sleep`.
         """
-        if self.passing or self.shutdown.running_hooks:
+        if self.passing or (not self.is_open and self.shutdown.running_hooks):
             return 0
         runner = self.runner
         before = runner.jobs_run

@@ -200,6 +200,11 @@ static inline PyObject *tw_qualname(PyObject *fn) {
     Py_RETURN_NONE;
 }
 
+static inline int tw_is_async(PyObject *fn) {
+    if (PyMethod_Check(fn)) fn = PyMethod_GET_FUNCTION(fn);
+    return PyFunction_Check(fn) && ((PyCodeObject *)PyFunction_GET_CODE(fn))->co_flags & CO_COROUTINE;
+}
+
 static inline PyObject *tw_call(PyObject *context, PyObject *fn, PyObject *args, PyObject *raised) {
     PyObject *result = NULL, *kind, *error, *traceback;
     if (!PyTuple_Check(args)) Py_RETURN_NONE; /* A fork has taken the call away. */

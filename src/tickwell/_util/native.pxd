@@ -18,6 +18,7 @@ cdef extern from "native.h":
     int bit_length "tw_bit_length" (int64_t n)
     object capture_context "tw_capture_context" ()
     object qualname "tw_qualname" (object fn)
+    bint is_async "tw_is_async" (object fn)
     object call "tw_call" (object context, object fn, tuple args, list raised)
     tuple resume "tw_resume" (object coroutine, object thrown)
     Py_ssize_t asyncgen_hook "tw_asyncgen_hook" ()

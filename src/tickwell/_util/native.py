@@ -13,9 +13,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import wraps
+from types import FunctionType, MethodType
 from typing import Any
 
 from tickwell._util import process
+from tickwell._util.checks import is_coroutine_function
 
 monotonic_ns = process.monotonic_ns
 thread_id = thread_key = threading.get_ident
@@ -31,6 +33,10 @@ def asyncgen_hook() -> int:
 
 def qualname(fn: object) -> Any:
     return getattr(fn, "__qualname__", None)
+
+
+def is_async(fn: object) -> bool:
+    return type(fn) in (FunctionType, MethodType) and is_coroutine_function(fn)
 
 
 def call(context: contextvars.Context, fn: Any, args: Any, raised: list[Any]) -> Any:
