@@ -9,36 +9,25 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from random import Random
 
+from tickwell._cron.zones import read_zone
 from tickwell._stored import notices, rules
 from tickwell._stored.arguments import decode
-from tickwell._stored.backoff import WORKER_WAIT, Backoff
+from tickwell._stored.backoff import WORKER_WAIT
 from tickwell._stored.batch import MOST_ROWS, MOST_TAKES, Batch
 from tickwell._stored.clock import Timekeeper
 from tickwell._stored.held import HeldTry
-from tickwell._stored.job import Job, UnreadableRowError, swap, to_failed_row, to_job
+from tickwell._stored.job import CronSpec, Job, UnreadableRowError, swap, to_failed_row, to_job
 from tickwell._stored.launcher import Launcher
 from tickwell._stored.leases import Leases
 from tickwell._stored.row import FOREVER, Row, RowId, Scan, Swap, Swapped
 from tickwell._stored.rules import Settled, Terms
 from tickwell._stored.schedule import from_spec
 from tickwell._stored.slots import Offer
+from tickwell._stored.window import Window, zone_of
 
 _BLOCKED_WAIT = 500_000
+_UNKNOWN_ZONE_WAIT = 60_000_000  # The search for a missing zone reads every zone's file.
 _SCATTER_FOR, _SCATTER_OVER = 100_000, 16  # For so long, and over so many windows.
-
-
-class _Window:
-    def __init__(self, terms: Terms, launcher: Launcher) -> None:
-        self.terms = terms
-        self.launcher = launcher
-        self.rows: list[Row] = []  # Earliest first.
-        self.offset = 0
-        self.ours = 0  # How many rows of the last scan we were holding ourselves.
-        self.outdated = True
-        self.backoff = Backoff()
-
-    def is_taking(self) -> bool:
-        return self.launcher.is_open() and not self.launcher.is_paused()
 
 
 class TaskSource:
@@ -57,9 +46,11 @@ class TaskSource:
         self._horizon = horizon
         self._random = random
         self._concurrency = concurrency
-        self._windows: dict[str, _Window] = {}
+        self._windows: dict[str, Window] = {}
         self._avoided: set[RowId] = set()
-        self._avoid_until = FOREVER
+        self._avoid_until = FOREVER  # Then every window is rewound.
+        self._rewound = 0
+        self._zones_until = 0
         self._running = 0
         self._lost = 0  # How many races the last batch lost.
         self._scatter_until = 0
@@ -68,7 +59,7 @@ class TaskSource:
 
     def add(self, name: str, terms: Terms, launcher: Launcher) -> None:
         if not self._finished:
-            self._windows.setdefault(name, _Window(terms, launcher))
+            self._windows.setdefault(name, Window(terms, launcher))
 
     def finish(self) -> None:
         self._finished = True
@@ -81,8 +72,12 @@ class TaskSource:
         return self._finished
 
     def look(self) -> None:
+        now = self._clock.earliest()
         for window in self._windows.values():
             window.outdated = True
+            if window.unknown_zones and now >= self._zones_until:
+                window.unknown_zones.clear()
+                window.rewind()
 
     def edited(self, row_id: RowId, due: int | None) -> None:
         window = self._windows.get(row_id[0])
@@ -98,7 +93,7 @@ class TaskSource:
                 soonest = min(soonest, self._next_take(window, now))
         return soonest
 
-    def _next_take(self, window: _Window, now: int) -> int:
+    def _next_take(self, window: Window, now: int) -> int:
         due = max(_due(window.rows[0]), window.backoff.until)
         if self._running >= self._concurrency:
             return FOREVER  # The end of a run wakes the poller.
@@ -107,9 +102,9 @@ class TaskSource:
     def plan_swaps(self, batch: Batch) -> None:
         now, room = batch.now, self._concurrency - self._running
         if now >= self._avoid_until:
-            self._avoided, self._avoid_until = set(), FOREVER
+            self._avoided, self._avoid_until, self._rewound = set(), FOREVER, now
             for window in self._windows.values():
-                window.offset, window.outdated = 0, True
+                window.rewind()
         self._deleted = 0
         for row in self._candidates(now) if room > 0 else ():
             window = self._windows[row.name]
@@ -141,18 +136,24 @@ class TaskSource:
                 ahead = 0
                 if self._random is not None and batch.now < self._scatter_until:
                     ahead = takes * self._random.randrange(2, _SCATTER_OVER)
-                limit = min(takes + 2 * self._deleted, MOST_ROWS) + 2 * window.ours
+                limit = (
+                    min(takes + 2 * (self._deleted + window.passed), MOST_ROWS) + 2 * window.ours
+                )
                 scan = Scan(name, self._until(), window.offset + ahead, limit)
                 batch.scan(scan, partial(self._on_scanned, window, limit, ahead > 0))
 
     def _until(self) -> int:
         return rules.later(self._clock.earliest(), self._horizon)
 
-    def _act(self, batch: Batch, window: _Window, row: Row) -> bool:
+    def _act(self, batch: Batch, window: Window, row: Row) -> bool:
         """Returns whether it takes the job."""
         now, launcher, job = batch.now, window.launcher, None
+        if zone_of(row) in window.unknown_zones:
+            return False
         try:
             job = to_job(row)
+            if job.cron and not self._find_zone(window, row, job.cron):
+                return False
             terms = _terms_of(job, window.terms)
             trial = batch.needs_trial(job, terms)
             settled = Settled(job) if trial else rules.settle(job, terms, now, batch.outages)
@@ -174,6 +175,20 @@ class TaskSource:
             batch.swap(swap(row.id, row, settled.job), partial(self._on_written, row.id, announce))
         return False
 
+    def _find_zone(self, window: Window, row: Row, spec: CronSpec) -> bool:
+        """A zone that is missing here is this host's fault, so the row is left as it is."""
+        try:
+            if (zone := zone_of(row)) and zone in spec:  # A fixed offset is stored as a number.
+                read_zone(zone)
+        except ValueError as error:
+            if not any(each.unknown_zones for each in self._windows.values()):
+                self._zones_until = self._clock.earliest() + _UNKNOWN_ZONE_WAIT
+            window.unknown_zones.add(zone)
+            left = f"{notices.job_label(row.id)} is left for a process that has its zone: {error}"
+            window.launcher.report(ValueError(left), row.key)
+            return False
+        return True
+
     def _fail(
         self, batch: Batch, launcher: Launcher, row: Row, job: Job | None, error: Exception
     ) -> None:
@@ -192,16 +207,23 @@ class TaskSource:
         elif swapped is Swapped.BUSY:
             self._avoid(row_id)
 
-    def _on_scanned(self, window: _Window, limit: int, ahead: bool, rows: Sequence[Row]) -> None:
+    def _on_scanned(self, window: Window, limit: int, ahead: bool, rows: Sequence[Row]) -> None:
+        now = self._clock.earliest()
         others = [row for row in rows if row.id not in self._leases]
         window.rows = [row for row in others if row.id not in self._avoided]
+        if zones := window.unknown_zones:  # New jobs may yet come before a row that is not due.
+            window.rows = [
+                row for row in window.rows if _due(row) > now or zone_of(row) not in zones
+            ]
         window.ours = len(rows) - len(others)
-        window.outdated = False
-        if ahead and not (window.rows and _due(window.rows[-1]) <= self._clock.earliest()):
+        window.outdated = len(rows) == limit and not window.rows
+        if not ahead:
+            if window.has_slipped(rows) and not self._avoided:  # Else a rewind is on its way.
+                self._avoid_until = self._rewound + _BLOCKED_WAIT
+            window.slide(rows, others)
+        elif not (window.rows and _due(window.rows[-1]) <= now):
             window.rows, window.outdated = [], True  # The backlog does not reach that far.
             self._scatter_until = 0
-        elif len(rows) == limit and not window.rows:
-            window.offset, window.outdated = window.offset + len(others), True
 
     def _avoid(self, row_id: RowId) -> None:
         if not self._avoided:
