@@ -5,11 +5,13 @@ import socket
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
-from support import PATIENCE, on_threads, posix_only, until
+from support import PATIENCE, nothing, on_threads, posix_only, until
 from support.stores import SHARED, insert, new_row, on, read
+from support.virtual_fleet import HOUR, SECOND, App
 
 from tickwell._stored.row import NotSentError
 from tickwell.claims import PostgresClaims, RedisClaims, Scan, SQLiteClaims, Swap, Swapped, from_url
@@ -40,20 +42,52 @@ def test_many_threads_share_a_few_connections(proxy):
 @on_servers
 def test_a_stale_connection_fails_no_call(proxy):
     store = from_url(proxy.url)
-    for number in range(3):
-        on_threads(4, lambda _: store.check())
+    task = store.task("t")(nothing)
+    for call in (partial(task.schedule, 0, key="k"),) * 2 + (partial(task.cancel, "k"),):
+        on_threads(4, lambda _: task.get("k"))
         proxy.forget_connections()
-        insert(store, new_row(key=str(number)))
+        assert call()
 
 
 @on_servers
 def test_a_write_whose_reply_is_lost_is_found_again(proxy):
-    store, row = from_url(proxy.url), new_row(key="unanswered")
+    store, row = from_url(proxy.url), new_row(key="", args="unanswered")
     store.check()
     proxy.loses_reply_to = b"unanswered"
     reply = store.exchange([Swap(row.id, None, row)], [row.id], ())
     assert (reply.swapped, reply.found, reply.repeated) == ([Swapped.CHANGED], [row], True)
     assert not store.exchange([Swap(row.id, None, row)], (), ()).repeated
+
+
+@on_servers
+@pytest.mark.parametrize(("keep", "delay"), [(0, 0), (0, 60), (60, 0)])
+def test_a_job_whose_reply_is_lost_runs_once(store, proxy, keep, delay):
+    def reset(connection, real=proxy._reset):
+        stored.set()
+        has_run.wait(PATIENCE)  # Only then does the caller learn of the loss.
+        real(connection)
+
+    stored, has_run = threading.Event(), threading.Event()
+    app = App(store, at=datetime.now(UTC) + 30 * SECOND, keep=keep)
+    task = from_url(proxy.url).task("t", keep=keep)(nothing)
+    task.get("k")
+    proxy._reset, proxy.loses_reply_to = reset, b"owed"
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(task.schedule, delay, key="k")
+        assert stored.wait(PATIENCE)
+        app.advance()
+        has_run.set()
+    app.advance(HOUR).executor.shutdown()
+    assert len(app.runs) == 1
+    assert call.result() == "k" if keep or delay else "may have been" in str(call.exception())
+
+
+@on_servers
+def test_a_job_that_cannot_have_run_yet_is_sent_again(proxy):
+    task = from_url(proxy.url).task("t", keep=0)(nothing)
+    task.schedule(60)
+    proxy.forget_connections()
+    assert task.get(task.schedule(60)).state == "waiting"
 
 
 @on_servers
@@ -75,9 +109,10 @@ def test_an_error_says_whether_anything_may_have_been_written(proxy):
 @on_servers
 def test_a_connection_that_has_gone_silent_is_replaced(proxy):
     store = from_url(proxy.url)
-    store.check()
+    task = store.task("t")(nothing)
+    task.schedule(0)
     proxy.forget_connections(silently=True)
-    insert(store, new_row())
+    assert task.get(task.schedule(0))
 
 
 @pytest.mark.parametrize(

@@ -282,6 +282,8 @@ def test_an_error_says_whether_the_job_may_have_been_stored(memory):
     with memory.outage(), pytest.raises(ConnectionError, match=r"was not stored.*store is down"):
         task.schedule(0)
     memory.replies_to_lose = 1
+    task.schedule(0, key="k")  # A new job is looked for, and found.
+    memory.replies_to_lose = 2
     with pytest.raises(ConnectionError, match=r"key 'k' may have been stored.*reply is lost"):
         task.schedule(0, key="k")
     memory._check_durable = lambda: fail(RuntimeError("allkeys-lru"))

@@ -104,8 +104,10 @@ class Client:
     async def aget(self, row_id: RowId) -> StoredJob | None:
         return await self._off_loop(partial(self.get, row_id))
 
-    def change(self, row_id: RowId, rule: Rule, *, overwrites: bool = False) -> Change:
-        return Change(row_id, rule, overwrites, self._virtual_clock())
+    def change(
+        self, row_id: RowId, rule: Rule, *, overwrites: bool = False, keep: int = 0
+    ) -> Change:
+        return Change(row_id, rule, overwrites, self._virtual_clock(), keep)
 
     def apply(self, change: Change, connection: object = None, *, adds: bool = False) -> Change:
         """A change that `adds` a task's job needs a store that will not evict it."""

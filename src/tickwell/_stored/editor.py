@@ -7,7 +7,7 @@ from tickwell._stored.clock import StoreClock
 from tickwell._stored.job import Job, UnreadableRowError, random_id, swap, to_job
 from tickwell._stored.notices import job_label
 from tickwell._stored.poller import Backend
-from tickwell._stored.row import NotSentError, Reply, Row, RowId, Swap, Swapped
+from tickwell._stored.row import NotSentError, Row, RowId, Swap, Swapped
 from tickwell._util.durations import SECOND, SYSTEM_CLOCK, Clock
 
 Rule = Callable[[Job | None, int], Job | None]
@@ -23,9 +23,12 @@ class Change:
     Args:
         overwrites: Whether it does away with a row that cannot be read.
         virtual: The clock to follow in place of the store's.
+        keep: How long the job is known to stay once it is done.
     """
 
-    def __init__(self, row_id: RowId, rule: Rule, overwrites: bool, virtual: Clock | None) -> None:
+    def __init__(
+        self, row_id: RowId, rule: Rule, overwrites: bool, virtual: Clock | None, keep: int = 0
+    ) -> None:
         self.id = row_id
         self.key = row_id[1]
         self.virtual = virtual
@@ -35,9 +38,10 @@ class Change:
         self._token = random_id()
         self._rule = rule
         self._overwrites = overwrites
+        self._kept_until_ns = (virtual or SYSTEM_CLOCK).now_ns() + keep * 1000
 
     def __call__(self, row: Row | None, now: int) -> Swap | None:
-        self.now = now if self.virtual is None else self.virtual.wall_ns() // 1000
+        self.now = self._time(now)
         self.old = self.swap = None
         try:
             self.old = row and to_job(row)
@@ -58,6 +62,14 @@ class Change:
         except UnreadableRowError:
             return False
 
+    def may_have_gone(self, written: Row, now: int) -> bool:
+        """Whether there has been time for that job to run and be deleted."""
+        is_due = self._time(now) >= (written.next_run or 0)
+        return is_due and (self.virtual or SYSTEM_CLOCK).now_ns() >= self._kept_until_ns
+
+    def _time(self, store_now: int) -> int:
+        return store_now if self.virtual is None else self.virtual.wall_ns() // 1000
+
 
 class Editor:
     def __init__(self, store: Backend) -> None:
@@ -72,45 +84,48 @@ class Editor:
 
     def apply(self, change: Change, check: Callable[[], None] | None, likely_new: bool) -> None:
         """A job that is `likely_new` is written unread, which saves a round trip."""
-        give_up, in_doubt = SYSTEM_CLOCK.now_ns() + _PATIENCE_NS, False
+        give_up = SYSTEM_CLOCK.now_ns() + _PATIENCE_NS
+        sending = lost = False
         try:
             if check is not None:
                 check()
             knows_time = change.virtual is not None or self._clock.is_precise()
             row = None if likely_new and knows_time else self.read(change.id)
             while (wanted := change(row, self._clock.latest())) is not None:
-                in_doubt = True
-                reply = self._swap(wanted)
-                if reply.swapped[0] is Swapped.DONE:
+                sending = True
+                swapped, unanswered = self._swap(wanted, may_lose=not lost)
+                if swapped is Swapped.DONE:
                     return
-                in_doubt, busy = reply.repeated, reply.swapped[0] is Swapped.BUSY
+                sending, lost, busy = False, lost or unanswered, swapped is Swapped.BUSY
                 if busy:
                     time.sleep(_BUSY_WAIT_S)
                 row = self.read(change.id)
-                if change.is_in(row) or (in_doubt and row is None and wanted.row is None):
-                    return  # The store had lost a reply, and its first swap had won.
-                if in_doubt and row is None and not busy:  # It may have run, and been deleted.
-                    raise ConnectionError("a reply was lost, and the job has gone since")
-                in_doubt = False
+                if change.is_in(row):
+                    return
+                if lost and row is None:
+                    if wanted.row is None:
+                        return
+                    if change.may_have_gone(wanted.row, self._clock.latest()):
+                        raise ConnectionError(
+                            "a reply was lost, and it may have run and gone since"
+                        )
                 if SYSTEM_CLOCK.now_ns() > give_up:
                     raise TimeoutError(_LOCKED if busy else "others kept changing it for 5 s")
-        except _UnsentError as unsent:
-            raise _explain(change.id, unsent.args[0], False) from unsent.args[0]
         except Exception as error:
+            in_doubt = lost or (sending and not isinstance(error, NotSentError))
             raise _explain(change.id, error, in_doubt) from error
 
-    def _swap(self, wanted: Swap) -> Reply:
+    def _swap(self, wanted: Swap, may_lose: bool) -> tuple[Swapped | None, bool]:
+        """What became of it, if that is known, and whether a reply was lost."""
         asked = self._clock.instant()
         try:
             reply = self._store.exchange((wanted,), (), ())
-        except NotSentError as error:
-            raise _UnsentError(error) from None
+        except ConnectionError as error:
+            if isinstance(error, NotSentError) or wanted.is_repeatable or not may_lose:
+                raise
+            return None, True
         self._clock.note(asked, reply.now)
-        return reply
-
-
-class _UnsentError(Exception):
-    """The swap itself was not sent, as opposed to the read that follows one."""
+        return reply.swapped[0], reply.repeated
 
 
 def _explain(row_id: RowId, error: Exception, in_doubt: bool) -> Exception:

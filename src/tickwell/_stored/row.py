@@ -61,6 +61,11 @@ class Swap(NamedTuple):
     expected: int | None  #: None if there must be no such row yet
     row: Row | None
 
+    @property
+    def is_repeatable(self) -> bool:
+        """False for a task's new job, which could run and be deleted before it was sent again."""
+        return self.expected is not None or self.id[1] == CLAIMED
+
 
 class Swapped(Enum):
     """What became of a `Swap`."""

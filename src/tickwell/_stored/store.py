@@ -80,7 +80,8 @@ class Store(ABC):
         """Make `swaps` durably, and then read the rows `ids` and those that `scans` find.
 
         Each swap is atomic, and stands or falls alone; no two are of one row. Never wait for a
-        locked row. Any of the three may be empty. Making the same call twice does no harm.
+        locked row. Any of the three may be empty. If a reply is lost, raise a `ConnectionError`,
+        or send the call again, provided that each swap `is_repeatable`.
         """
 
     @abstractmethod

@@ -73,7 +73,7 @@ class TaskChanges:
         return self._replace(self.row_id(key), edits.cancel)
 
     def _replace(self, row_id: RowId, rule: Rule) -> Change:
-        return self._client.change(row_id, rule, overwrites=True)
+        return self._client.change(row_id, rule, overwrites=True, keep=self._keep)
 
     def _job(self, key: Key, args: tuple[object, ...]) -> Job:
         if len(args) not in self._arities:

@@ -88,13 +88,17 @@ class Pool:
         self._idle: list[psycopg.Connection] = []
 
     def query(
-        self, sql: str, parameters: Sequence[object] = (), seconds: int = TIMEOUT_S
+        self,
+        sql: str,
+        parameters: Sequence[object] = (),
+        seconds: int = TIMEOUT_S,
+        repeatable: bool = True,
     ) -> Answer:
-        """The one value, in JSON, that the last statement gives. The query may be made twice."""
+        """The one JSON value that the last statement gives. If `repeatable`, it may run twice."""
         if not self._turns.acquire(timeout=TIMEOUT_S):
             raise NotSentError(self._describe(f"all connections were in use for {TIMEOUT_S} s"))
         try:
-            return self._query_with_retry(sql, parameters, seconds)
+            return self._query_with_retry(sql, parameters, seconds, repeatable)
         finally:
             self._turns.release()
 
@@ -105,7 +109,9 @@ class Pool:
     def __del__(self) -> None:
         self.close()
 
-    def _query_with_retry(self, sql: str, parameters: Sequence[object], seconds: int) -> Answer:
+    def _query_with_retry(
+        self, sql: str, parameters: Sequence[object], seconds: int, repeatable: bool
+    ) -> Answer:
         lost: Exception | None = None
         if connection := self._take_idle():
             if not _is_ready(connection.pgconn, selectors.EVENT_READ, 0):  # Else it has hung up.
@@ -118,6 +124,8 @@ class Pool:
                     lost = error
             connection.close()
             self.close()  # The others are as stale as that one.
+        if lost is not None and not repeatable:
+            raise lost
         try:
             return Answer(self._query(self._connect(), sql, parameters, seconds), lost is not None)
         except NotSentError as error:

@@ -57,16 +57,22 @@ class Client:
             self.shown = getattr(function, "__qualname__", type(function).__qualname__)
             self._make = source
 
-    def run(self, script: str, keys: Sequence[bytes], args: Sequence[object] = ()) -> Answer:
-        """What `script` returns. It may be run twice."""
-        return self.call(lambda client: _evaluate(client, script, keys, args))
+    def run(
+        self,
+        script: str,
+        keys: Sequence[bytes],
+        args: Sequence[object] = (),
+        repeatable: bool = True,
+    ) -> Answer:
+        """What `script` returns. If `repeatable`, it may be run twice."""
+        return self.call(lambda client: _evaluate(client, script, keys, args), repeatable)
 
-    def call(self, command: Callable[[Any], Any]) -> Answer:
+    def call(self, command: Callable[[Any], Any], repeatable: bool = True) -> Answer:
         ours = self._connections()
         if not ours.turns.acquire(timeout=TIMEOUT_S):
             raise NotSentError(self._describe(f"all connections were in use for {TIMEOUT_S} s"))
         try:
-            return self._call_with_retry(ours, command)
+            return self._call_with_retry(ours, command, repeatable)
         finally:
             ours.turns.release()
 
@@ -74,7 +80,9 @@ class Client:
         if self._owns_connections:  # A function's client may be the application's too.
             self._connections().close_idle()
 
-    def _call_with_retry(self, ours: _Connections, command: Callable[[Any], Any]) -> Answer:
+    def _call_with_retry(
+        self, ours: _Connections, command: Callable[[Any], Any], repeatable: bool
+    ) -> Answer:
         in_doubt = False
         try:
             try:
@@ -83,6 +91,8 @@ class Client:
                 # The connection has gone stale, or leads to a former primary. So may the others.
                 in_doubt = not isinstance(error, ReadOnlyError)
                 ours.close_idle()
+                if in_doubt and not repeatable:
+                    raise
             return Answer(command(self._client(ours)), in_doubt)
         except (redis.RedisError, RedisClusterException) as error:
             in_doubt |= not isinstance(error, ReadOnlyError | OutOfMemoryError)

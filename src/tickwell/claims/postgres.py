@@ -92,6 +92,7 @@ class PostgresClaims(SharedStore):
                 _to_json([(escape(name), escape(key)) for name, key in ids]),
                 _to_json([(escape(scan.queue), *scan[1:]) for scan in scans]),
             ],
+            repeatable=all(swap.is_repeatable for swap in swaps),
         )
         return Reply(now, [*map(Swapped, swapped)], _rows(found), [*map(_rows, scanned)], repeated)
 
@@ -118,15 +119,21 @@ class PostgresClaims(SharedStore):
         as_json = f"SELECT to_json(ARRAY(SELECT json_build_array({names}) FROM ({sql}) q({names})))"
         return self._query(as_json, parameters, _LISTING_TIMEOUT_S).value
 
-    def _query(self, sql: str, parameters: Sequence[object], seconds: int = TIMEOUT_S) -> Answer:
+    def _query(
+        self,
+        sql: str,
+        parameters: Sequence[object],
+        seconds: int = TIMEOUT_S,
+        repeatable: bool = True,
+    ) -> Answer:
         if self._location is not None:
             try:
-                return self._pool().query(sql, parameters, seconds)
+                return self._pool().query(sql, parameters, seconds, repeatable)
             except NotSentError as error:
                 if getattr(error, "sqlstate", None) not in _MISSING:
                     raise
         self._prepare()
-        return self._pool().query(sql, parameters, seconds)
+        return self._pool().query(sql, parameters, seconds, repeatable)
 
     def _pool(self) -> Pool:
         if (pool := self._pools.get(os.getpid())) is None:

@@ -82,7 +82,8 @@ class RedisClaims(SharedStore):
         for (name, key), expected, _ in swaps:
             if key == CLAIMED and expected is None:
                 self._migrate(name)
-        answer = self._run(scripts.EXCHANGE, *self._pack(swaps, ids, scans))
+        repeatable = all(swap.is_repeatable for swap in swaps)
+        answer = self._run(scripts.EXCHANGE, *self._pack(swaps, ids, scans), repeatable)
         now, swapped, found, scanned = answer.value
         return Reply(
             int(now),
@@ -165,12 +166,14 @@ class RedisClaims(SharedStore):
             args += index(scan.queue), *scan[1:]
         return [*self._keys, *(self._key(f"due:{queue}") for queue in queues)], args
 
-    def _run(self, script: str, keys: Sequence[bytes], args: Sequence[object]) -> Answer:
+    def _run(
+        self, script: str, keys: Sequence[bytes], args: Sequence[object], repeatable: bool = True
+    ) -> Answer:
         while True:
             if not self._is_prepared:
                 self._prepare()
             try:
-                if (answer := self._client.run(script, keys, args)).value is not None:
+                if (answer := self._client.run(script, keys, args, repeatable)).value is not None:
                     return answer
             except ConnectionError:
                 self._is_prepared = False  # So a later failure is known to have written nothing.
