@@ -89,6 +89,28 @@ def test_a_store_migrates_whole_and_repeats_no_slot(store, old, formats, version
 
 
 @both
+@pytest.mark.parametrize("version", OUTCOMES)
+def test_a_check_leaves_the_migration_to_first_use(store, old, formats, version):
+    old(version)
+    store.check()
+    assert formats() == {1}
+    check_whole(store, version)
+    assert formats() == {2}
+
+
+@on("sqlite")
+def test_a_check_changes_no_byte_and_finds_what_would_stop_the_migration(store, old, path):
+    old()
+    before = path.read_bytes()
+    store.check()
+    assert path.read_bytes() == before
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("DROP TABLE claims")
+    with pytest.raises(ConnectionError, match="no such table: claims"):
+        store.check()
+
+
+@both
 def test_a_job_catches_up_only_if_its_slot_is_of_its_schedule(store, old):
     old()
     runs = []
@@ -129,7 +151,7 @@ DOOMED = """
 
     format1.migrated = migrated
     from tickwell.claims import from_url
-    from_url(sys.argv[1]).check()
+    list(from_url(sys.argv[1]).jobs())
 """
 
 

@@ -97,7 +97,7 @@ class Store(ABC):
         """Close the connections that are not in use. A later call connects again."""
 
     def check(self) -> None:
-        """Connect, and raise with the cause if the store cannot be used."""
+        """Connect, and raise with the cause if the store cannot be used. It migrates nothing."""
         self.exchange((), (), ())
         self._check_durable()
 

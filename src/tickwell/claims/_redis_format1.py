@@ -30,12 +30,12 @@ return {{record[2], record[3] or '', holder[1] == record[2] and holder[2] or ''}
 _MARK_MOVED = "return redis.call('HSET', KEYS[1], 'moved', 1)"
 
 
-def migrate_all(client: Client, insert: Callable[[Row], object]) -> None:
+def names(client: Client) -> list[str]:
     def scan(redis: Any) -> list[bytes]:
         return list(redis.scan_iter(_RECORD + b"*", count=10_000, _type="hash", NEVER_DECODE=True))
 
-    for key in client.call(scan).value:
-        migrate(client, key.removeprefix(_RECORD).decode("utf-8", "surrogatepass"), insert)
+    keys = client.call(scan).value
+    return [key.removeprefix(_RECORD).decode("utf-8", "surrogatepass") for key in keys]
 
 
 def migrate(client: Client, name: str, insert: Callable[[Row], object]) -> None:

@@ -90,9 +90,11 @@ WRITE_FORMAT = f"return redis.call('SET', KEYS[1], '{FORMAT}', 'NX') or 'OK'"
 
 # Redis does not undo a script that fails half-way, so each right is tried before any is relied on.
 # The deletion comes first, since a full Redis lets a script go on once it has written.
+# The fourth key never exists, so `SET XX` leaves it so.
 TRY_COMMANDS = """
 for _, command in ipairs({
     {'HDEL', KEYS[2], ''}, {'ZREM', KEYS[3], ''}, {'HGET', KEYS[2], ''}, {'TIME'},
+    {'HMGET', KEYS[2], ''}, {'SET', KEYS[4], '', 'XX'},
     {'ZADD', KEYS[3], 'XX', 0, ''}, {'ZRANGEBYSCORE', KEYS[3], 1, 1},
     {'ZRANGEBYLEX', KEYS[3], '-', '-'}, {'HSET', KEYS[2], '', ''}, {'HDEL', KEYS[2], ''},
 }) do

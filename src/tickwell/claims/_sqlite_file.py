@@ -50,7 +50,7 @@ class SQLiteFile:
                         db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                         result = work(db)
                         committing = True
-                        db.execute("COMMIT")
+                        db.commit()
                         return result
                     finally:
                         db.rollback()

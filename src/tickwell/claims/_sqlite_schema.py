@@ -29,11 +29,23 @@ def prepare(db: Connection, store: object, creates: bool) -> None:
     if _pragma(db, "page_count") == 0 or _is_format_1(db):
         db.execute("PRAGMA journal_mode = WAL")
     db.execute("BEGIN IMMEDIATE")
+    _upgrade(db)
+    db.execute("COMMIT")
+
+
+def try_migration(db: Connection, store: object) -> bool:
+    """Returns whether one is needed, and raises if it would fail. It rolls the transaction back."""
+    if needed := not _is_ready(db, store) and _is_format_1(db):
+        _upgrade(db)
+    db.rollback()
+    return needed
+
+
+def _upgrade(db: Connection) -> None:
     for statement in SCHEMA:
         db.execute(statement)
     if _is_format_1(db):  # It is asked again, since another process may have come first.
         _migrate(db)
-    db.execute("COMMIT")
 
 
 def _is_ready(db: Connection, store: object) -> bool:

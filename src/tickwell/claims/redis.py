@@ -117,9 +117,15 @@ class RedisClaims(SharedStore):
         self._client.disconnect()
 
     def check(self) -> None:
-        """Connect, and raise with the cause if the store cannot be used, or may evict jobs."""
+        """Connect, and raise with the cause if the store cannot be used, or may evict jobs.
+
+        It migrates nothing.
+        """
         self._is_prepared, self._durable_until = False, 0.0
-        super().check()
+        self._prepare(migrates=False)
+        if self._is_prepared:
+            self.exchange((), (), ())
+        self._check_durable()
 
     def _check_durable(self) -> None:
         if time.monotonic() < self._durable_until:
@@ -180,34 +186,39 @@ class RedisClaims(SharedStore):
                 raise
             self._is_prepared = False
 
-    def _prepare(self) -> None:
+    def _prepare(self, migrates: bool = True) -> None:
         try:
             found = text(self._client.run(scripts.READ_FORMAT, self._keys).value)
             if found not in ("0", str(FORMAT)):
                 check_format(self, int(found) if found.isdecimal() else 0)
                 raise RuntimeError(f"{self!r} is damaged: delete the key {self._keys[0].decode()}")
             if self._creates:
-                self._client.run(scripts.TRY_COMMANDS, self._keys)
+                self._client.run(scripts.TRY_COMMANDS, [*self._keys, self._key("absent")])
             elif found == "0":
                 raise no_store(self)
             if found == "0":
-                self._migrate(None)
+                names = self._old_names()
+                if names and not migrates:
+                    return
+                for name in names:
+                    self._migrate(name)
                 self._client.run(scripts.WRITE_FORMAT, self._keys)
         except ConnectionError as error:
             raise NotSentError(str(error)) from None
         self._is_prepared = True
 
-    def _migrate(self, name: str | None) -> None:
-        """Take over one job of format 1, or all of them. That format had only the one prefix."""
-        from tickwell.claims._redis_format1 import migrate, migrate_all
+    def _old_names(self) -> list[str]:
+        """Those of the jobs in format 1, which had only the one prefix."""
+        from tickwell.claims._redis_format1 import names
+
+        return names(self._client) if self._prefix == _DEFAULT_PREFIX else []
+
+    def _migrate(self, name: str) -> None:
+        from tickwell.claims._redis_format1 import migrate
 
         def insert(row: Row) -> None:
             keys, args = self._pack([Swap(row.id, None, row)], (), ())
             self._client.run(scripts.EXCHANGE_UNPREPARED, keys, args)
 
-        if self._prefix != _DEFAULT_PREFIX:
-            return
-        if name is None:
-            migrate_all(self._client, insert)
-        else:
+        if self._prefix == _DEFAULT_PREFIX:
             migrate(self._client, name, insert)

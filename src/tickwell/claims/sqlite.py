@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -77,6 +79,16 @@ class SQLiteClaims(SharedStore):
     def disconnect(self) -> None:
         """Close the file. A later call opens it again."""
         self._file.close()
+
+    def check(self) -> None:
+        """Connect, and raise with the cause if the store cannot be used. It migrates nothing."""
+        from tickwell.claims._sqlite_file import SQLiteFile
+
+        attempt = partial(_sqlite_schema.try_migration, store=self)
+        with closing(SQLiteFile(self._file.path)) as file:  # Our own connection would migrate it.
+            is_old = file.transact(attempt, lambda db: None, writes=False)
+        if not is_old:
+            super().check()
 
     def _tally(self) -> list[Tally]:
         return self._transact(lambda db: [*map(Tally.from_columns, db.execute(TALLY_SQL))])
