@@ -232,3 +232,13 @@ def test_a_bad_url_is_refused_at_once(url):
     pytest.importorskip("redis" if "redis" in url else "psycopg", exc_type=ImportError)
     with pytest.raises(ValueError, match="write"):
         from_url(url)
+
+
+@on("postgres")
+@pytest.mark.parametrize("has_poll", [True, False])
+def test_a_large_job_is_sent_with_or_without_poll(store, monkeypatch, has_poll):
+    task, text = store.task("t")(nothing), "é" * 500_000
+    store.check()
+    if not has_poll:
+        monkeypatch.delattr("select.poll", raising=False)
+    assert task.get(task.schedule(0, text)).args == (text,)

@@ -6,7 +6,7 @@ import re
 from typing import Any
 from uuid import UUID
 
-from tickwell._stored.job import UnreadableRowError
+from tickwell._stored.job import UnreadableRowError, to_json
 from tickwell._util.checks import checked_name
 from tickwell._util.errors import quote
 
@@ -61,7 +61,7 @@ def encode(args: tuple[object, ...]) -> str:
     room = _MOST_BYTES
     for position, value in enumerate(args, 1):
         room = _check(value, (position,), room)
-    text = json.dumps(args, separators=(",", ":"))
+    text = to_json(args)
     if len(text) > _MOST_BYTES:  # The limit is on their own size, before ASCII lengthens it.
         unescaped = json.dumps(args, separators=(",", ":"), ensure_ascii=False)
         _spend(_MOST_BYTES, _size(unescaped))

@@ -116,7 +116,7 @@ def random_id() -> int:
 
 
 _DEFAULTS = list(Job._field_defaults.items())[2:]  # Those of the fields that have no column.
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def to_row(job: Job) -> Row:
@@ -134,7 +134,7 @@ def to_row(job: Job) -> Row:
         None if last is None else _outcome(last),
         None if last is None else last.finished,
         job.args,
-        _to_json(data),
+        to_json(data),
     )
 
 

@@ -232,14 +232,19 @@ async def _lock_absent(transaction: Transaction, table: str, row_id: RowId, now:
     return inserted
 
 
-_to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
+
+
+def _to_json(items: Sequence[object]) -> str:
+    return _encode(items) if items else "[]"
 
 
 def _record(swap: Swap) -> dict[str, object]:
     """A swap as `tickwell_exchange` takes it. One with no version is a deletion."""
     name, key = swap.id
-    columns = {} if swap.row is None else swap.row._asdict()
-    return columns | {"expected": swap.expected, "name": escape(name), "key": escape(key)}
+    record: dict[str, object] = dict(zip(Row._fields, swap.row or (), strict=False))
+    record.update(expected=swap.expected, name=escape(name), key=escape(key))
+    return record
 
 
 def _rows(found: Sequence[Sequence[Any]]) -> list[Row]:
