@@ -79,11 +79,14 @@ BEGIN
 
     FOR i IN 0 .. jsonb_array_length(scans) - 1 LOOP
         item := scans -> i;
+        -- Without the inner query, JSON would be built for each row that OFFSET passes over.
         scanned := scanned || to_json(ARRAY(
             SELECT json_build_array({COLUMNS})
-            FROM tickwell_jobs
-            WHERE {QUEUE} = item ->> 0 AND due <= (item ->> 1)::bigint
-            ORDER BY due OFFSET (item ->> 2)::bigint LIMIT (item ->> 3)::bigint
+            FROM (
+                SELECT * FROM tickwell_jobs
+                WHERE {QUEUE} = item ->> 0 AND due <= (item ->> 1)::bigint
+                ORDER BY due OFFSET (item ->> 2)::bigint LIMIT (item ->> 3)::bigint
+            ) earliest ORDER BY due
         ));
     END LOOP;
 
