@@ -109,7 +109,8 @@ class Editor:
                         raise ConnectionError(
                             "a reply was lost, and it may have run and gone since"
                         )
-                if SYSTEM_CLOCK.now_ns() > give_up:
+                # The wait for a reply that never came may alone have used up our patience.
+                if swapped is not None and SYSTEM_CLOCK.now_ns() > give_up:
                     raise TimeoutError(_LOCKED if busy else "others kept changing it for 5 s")
         except Exception as error:
             in_doubt = lost or (sending and not isinstance(error, NotSentError))
