@@ -4,8 +4,16 @@
 
 #include <stddef.h>
 
+#if defined(Py_GIL_DISABLED) && SIZEOF_VOID_P > 4
+/* All threads would contend for the reference count of a class or a method. A count that overflows
+ * makes its object immortal, and is then only read. */
+#define tw_keep_for_good(thing) Py_SET_REFCNT(thing, (Py_ssize_t)UINT32_MAX + 1)
+#else
+#define tw_keep_for_good(thing) Py_INCREF(thing)
+#endif
+
 #ifdef Py_GIL_DISABLED
-#define tw_recycle(type) ((void)0)
+#define tw_recycle(type) tw_keep_for_good(type)
 #else
 /* Each compiled module has its own free list, for one class. The GIL guards it. */
 static struct {
@@ -31,7 +39,8 @@ static inline void tw_dealloc(PyObject *thing) {
     int plain = type == tw_free_list.type && !PyObject_GC_IsFinalized(thing);
     PyObject_GC_UnTrack(thing);
     Py_TRASHCAN_BEGIN(thing, tw_dealloc)
-    if (type->tp_weaklistoffset) PyObject_ClearWeakRefs(thing);
+    Py_ssize_t weak_list = type->tp_weaklistoffset;
+    if (weak_list && *(PyObject **)((char *)thing + weak_list)) PyObject_ClearWeakRefs(thing);
     type->tp_clear(thing);
     if (plain && tw_free_list.count < (int)Py_ARRAY_LENGTH(tw_free_list.spare)) {
         tw_free_list.spare[tw_free_list.count++] = thing;
@@ -125,7 +134,7 @@ static inline PyObject *tw_wrap_method(PyObject *method, PyObject *explain, PyOb
     if (!PyVectorcall_Function(method)) return Py_NewRef(method);
     tw_Method *wrapper = PyType_Ready(&type) < 0 ? NULL : PyObject_New(tw_Method, &type);
     if (wrapper) {
-        Py_INCREF(wrapper); /* It is never freed, so nothing here is ever released. */
+        tw_keep_for_good(wrapper); /* So nothing here is ever released. */
         wrapper->weak_references = NULL;
         wrapper->vectorcall = tw_method_call;
         wrapper->call_method = PyVectorcall_Function(method);
