@@ -55,6 +55,20 @@ def test_a_final_run_is_made_at_exit_though_nothing_more_can_be_imported():
     assert (result.stdout, result.stderr) == ("flushed\n", "")
 
 
+def test_after_start_a_signal_handler_can_schedule_without_importing():
+    result = run_script("""
+        import datetime, sys, tickwell
+
+        scope = tickwell.Scope("library")
+        tickwell.shared().start()
+        sys.addaudithook(lambda event, args: event == "import" and print(args[0]))
+        scope.schedule_at_fixed_rate(60, int, jitter=1, final_run=True)
+        scope.schedule_with_fixed_delay(60, int).cancel()
+        scope.schedule_at(datetime.datetime.now(datetime.UTC), int).result(60)
+    """)
+    assert (result.stdout, result.stderr) == ("", "")
+
+
 def test_our_threads_import_nothing(tmp_path):
     """A fork, or the end of a patch, would leave that module half made, and the thread dead."""
     result = run_script(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tickwell._executors.base import BaseExecutor
@@ -129,6 +130,8 @@ class ScheduledExecutor(BaseExecutor):
         """Start the thread now, rather than on first use, and keep it whatever `idle_timeout`."""
         if self.is_terminated():
             raise ShutdownError(f"{REFUSAL}: make a new executor")
+        for late in "_executors.repeating", "_jobs.wall_timer":  # A signal handler must not import.
+            import_module(f"tickwell.{late}")
         self._driver.keep(self._event_loop)
 
     def _join(self) -> None:
