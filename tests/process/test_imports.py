@@ -44,15 +44,19 @@ def test_a_first_plain_job_loads_no_periodic_code_and_no_helper_or_warning():
     assert not loaded & {"periodic", "_cron", "_helpers", "retry", "around", "advice", "workers"}
 
 
-def test_a_final_run_is_made_at_exit_though_nothing_more_can_be_imported():
+def test_shutdown_and_exit_need_no_import():
     result = run_script("""
         import sys, tickwell
 
-        executor = tickwell.ScheduledExecutor()
-        executor.schedule_at_fixed_rate(60, print, "flushed", final_run=True)
+        left, closed = tickwell.ScheduledExecutor(), tickwell.ScheduledExecutor()
         sys.meta_path.clear()
+        with closed:
+            closed.schedule(0.05, print, "waited")
+        left.schedule_at_fixed_rate(60, print, "flushed", final_run=True)
+        left.schedule(60, print, "never")
     """)
-    assert (result.stdout, result.stderr) == ("flushed\n", "")
+    assert result.stdout.split() == ["waited", "flushed"]
+    assert "exit cancelled 1 timer" in result.stderr and "Error" not in result.stderr
 
 
 def test_after_start_a_signal_handler_can_schedule_without_importing():

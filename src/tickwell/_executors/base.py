@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from tickwell._executors.event_executor import Executing
-from tickwell._executors.scheduled_event_executor import AbstractScheduledEventExecutor
+from tickwell._executors.scheduled_event_executor import AbstractScheduledEventExecutor, repeating
 from tickwell._futures.future import Future
 from tickwell._jobs.config import JobConfig, Placement
 from tickwell._jobs.run import Observer
@@ -16,6 +17,7 @@ from tickwell._placement.run_on import HasLoops
 from tickwell._util.attributes import set_by_init
 from tickwell._util.checks import check_callback, checked_flag
 from tickwell._util.durations import Clock, Duration, nonnegative_ns
+from tickwell._util.process import FIRST
 from tickwell._util.public import public, refuse_copy
 from tickwell._util.states import SHUTTING_DOWN
 
@@ -28,6 +30,16 @@ class Stats(NamedTuple):
     failed: int  #: failed runs
     cancelled: int  #: cancelled jobs
     rejected: int  #: refused calls
+
+
+def load_ahead() -> None:
+    """Load what a shutdown, exit or a signal handler may need, as an import can fail or hang there.
+
+    The process-wide executors give no warnings, and do without this until their `start()`.
+    """
+    repeating()
+    for late in "_jobs.wall_timer", "_loop.advice":
+        import_module(f"tickwell.{late}")
 
 
 @public()
@@ -46,6 +58,8 @@ class BaseExecutor(Executing, HasLoops, AbstractScheduledEventExecutor):
         options: LoopOptions,
     ) -> None:
         super().__init__(clock)
+        if options.exit_wave == FIRST:
+            load_ahead()
         self._loop = EventLoop(self.clock, driver, placement, options)
         self._job_config = self._loop.config
 

@@ -15,8 +15,7 @@ from tickwell._jobs.task import equip
 from tickwell._util.checks import check_arguments, check_not_generator, checked_flag, whole_number
 from tickwell._util.clock import after, later
 from tickwell._util.durations import Duration, nonnegative_ns
-from tickwell._util.errors import quote
-from tickwell._util.states import ASAP, BURST, DELAY, NEVER, ON_WALL, SKIP
+from tickwell._util.states import ASAP, NEVER, ON_WALL
 
 if TYPE_CHECKING:
     from tickwell._cron.cron import Cron
@@ -37,14 +36,6 @@ class Claims(Protocol):
         lease: Duration | None,
         reruns: int,
     ) -> PeriodicFuture: ...
-
-
-def read_missed(missed: object) -> int:
-    policies = {"skip": SKIP, "burst": BURST, "delay": DELAY}
-    policy = policies.get(missed.strip().lower()) if isinstance(missed, str) else None
-    if policy is None:
-        raise ValueError(f"unknown missed={quote(missed)}: use 'skip', 'burst' or 'delay'")
-    return policy
 
 
 class Repeating:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import Context
 from datetime import datetime, tzinfo
-from typing import Any, Literal, TypeVar, TypeVarTuple, Unpack
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, TypeVarTuple, Unpack
 
 import tickwell  # Annotations name through it what is loaded only on first use.
 from tickwell._executors import job_options, scheduled_task
@@ -28,7 +29,10 @@ from tickwell._util.durations import (
 )
 from tickwell._util.errors import quote
 from tickwell._util.public import public
-from tickwell._util.states import FIXED_DELAY, NEVER, ON_WALL, RUNNING, TIMER
+from tickwell._util.states import BURST, DELAY, FIXED_DELAY, NEVER, ON_WALL, RUNNING, SKIP, TIMER
+
+if TYPE_CHECKING:
+    from tickwell._executors.repeating import Repeating
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -154,11 +158,9 @@ class Scheduling(Submitting):
         """
         if not callable(fn):
             raise not_callable(fn, "schedule_at_fixed_rate(period, fn, *args)", period)
-        from tickwell._executors.repeating import Repeating, read_missed
-
-        period_ns, policy = positive_ns(period, "period"), read_missed(missed)
+        period_ns, policy = positive_ns(period, "period"), _read_missed(missed)
         config = job_options.configure(self._job_config, run_on, timeout, retry)
-        job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
+        job = repeating()(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
         return job.by_period(config, period_ns, policy, initial_delay, jitter)
 
     def schedule_with_fixed_delay(
@@ -185,11 +187,9 @@ class Scheduling(Submitting):
         """
         if not callable(fn):
             raise not_callable(fn, "schedule_with_fixed_delay(delay, fn, *args)", delay)
-        from tickwell._executors.repeating import Repeating
-
         period_ns = positive_ns(delay, "delay")
         config = job_options.configure(self._job_config, run_on, timeout, retry)
-        job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
+        job = repeating()(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
         return job.by_period(config, period_ns, FIXED_DELAY, initial_delay, jitter)
 
     def schedule_cron(
@@ -222,10 +222,8 @@ class Scheduling(Submitting):
         """
         if not callable(fn):
             raise not_callable(fn, "schedule_cron(expression, fn, *args, tz=...)", expression)
-        from tickwell._executors.repeating import Repeating
-
         config = job_options.configure(self._job_config, run_on, timeout, retry)
-        job = Repeating(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
+        job = repeating()(fn, args, times, stop_on_error, survive_fork, final_run, name, context)
         cron, jitter_ns = job.read_cron(expression, tz, start, end, jitter)
         if claims is None:
             return job.by_cron(config, cron, jitter_ns, catch_up, lease)
@@ -270,6 +268,22 @@ class AbstractScheduledEventExecutor(Scheduling, AbstractEventExecutor):
         for job in _on_loop(self._job_config, "cancel_scheduled_tasks").jobs():
             if job._flags & TIMER and job._load() > RUNNING:
                 job.cancel()
+
+
+@cache
+def repeating() -> type[Repeating]:
+    """It loads the periodic code, which a library that has only timeouts never needs."""
+    from tickwell._executors.repeating import Repeating
+
+    return Repeating
+
+
+def _read_missed(missed: object) -> int:
+    policies = {"skip": SKIP, "burst": BURST, "delay": DELAY}
+    policy = policies.get(missed.strip().lower()) if isinstance(missed, str) else None
+    if policy is None:
+        raise ValueError(f"unknown missed={quote(missed)}: use 'skip', 'burst' or 'delay'")
+    return policy
 
 
 def _poll(config: JobConfig, now_ns: Any) -> ScheduledTask | None:

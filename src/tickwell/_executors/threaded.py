@@ -5,10 +5,9 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tickwell._executors.base import BaseExecutor
+from tickwell._executors.base import BaseExecutor, load_ahead
 from tickwell._executors.job_options import placement_on
 from tickwell._executors.thread_driver import ThreadDriver
 from tickwell._jobs.config import Placement
@@ -130,8 +129,7 @@ class ScheduledExecutor(BaseExecutor):
         """Start the thread now, rather than on first use, and keep it whatever `idle_timeout`."""
         if self.is_terminated():
             raise ShutdownError(f"{REFUSAL}: make a new executor")
-        for late in "_executors.repeating", "_jobs.wall_timer":  # A signal handler must not import.
-            import_module(f"tickwell.{late}")
+        load_ahead()
         self._driver.keep(self._event_loop)
 
     def _join(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from types import FrameType
 
 from tickwell._futures.waiting import block
@@ -49,10 +48,8 @@ class ExitHandler(process.Handler):
         self.fork.resume(forker)
 
     def announce_exit(self) -> None:
-        if self._quiet or not any(loop.pending() for loop in [self.loop, *self.warns_for]):
-            return
-        with suppress(ImportError, OSError):  # A want of descriptors must not cost the final runs.
-            from tickwell._loop import advice
+        if not self._quiet:
+            from tickwell._loop import advice  # Its executor has loaded this.
 
             advice.warn_never_ran(self.loop, "the program's exit", self._timeout_ns is not None)
             advice.warn_exit_cancels(self.warns_for)
