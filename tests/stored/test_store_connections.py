@@ -83,11 +83,12 @@ def test_a_job_whose_reply_is_lost_runs_once(store, proxy, keep, delay):
 
 
 @on_servers
-def test_a_job_that_cannot_have_run_yet_is_sent_again(proxy):
+@pytest.mark.parametrize("delay", [0, 60])
+def test_a_stale_connection_does_not_put_a_job_in_doubt(proxy, delay):
     task = from_url(proxy.url).task("t", keep=0)(nothing)
     task.schedule(60)
     proxy.forget_connections()
-    assert task.get(task.schedule(60)).state == "waiting"
+    assert task.get(task.schedule(delay)).state == "waiting"
 
 
 @on_servers

@@ -62,6 +62,10 @@ class Change:
         except UnreadableRowError:
             return False
 
+    def outlasts(self, deadline_ns: int) -> bool:
+        """Whether its job would still be in the store then, however soon it ran."""
+        return self.virtual is not None or self._kept_until_ns > deadline_ns
+
     def may_have_gone(self, written: Row, now: int) -> bool:
         """Whether there has been time for that job to run and be deleted."""
         is_due = self._time(now) >= (written.next_run or 0)
@@ -90,7 +94,9 @@ class Editor:
             if check is not None:
                 check()
             knows_time = change.virtual is not None or self._clock.is_precise()
-            row = None if likely_new and knows_time else self.read(change.id)
+            # Reading replaces a stale connection, which would look like a lost reply to the write.
+            unread = likely_new and knows_time and change.outlasts(give_up)
+            row = None if unread else self.read(change.id)
             while (wanted := change(row, self._clock.latest())) is not None:
                 sending = True
                 swapped, unanswered = self._swap(wanted, may_lose=not lost)
