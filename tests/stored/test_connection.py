@@ -276,8 +276,8 @@ def test_a_copy_of_the_database_is_refused(url, store, task, stack, postgres, da
 @on("sqlite")
 def test_another_file_is_refused(url, task, stack):
     from_url(f"{url}2").check()
-    for other in (f"{url}2", "sqlite:///:memory:"):
-        with pytest.raises(ValueError, match="connection leads to"):
+    for other, fix in (f"{url}2", "point the store"), ("sqlite:///:memory:", "Django's tests"):
+        with pytest.raises(ValueError, match=f"connection leads to .* {fix}"):
             task.schedule(60, connection=with_sqlite3(other, stack))
     assert stored(url) == stored(f"{url}2") == {}
 

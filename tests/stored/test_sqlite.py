@@ -49,7 +49,9 @@ def test_a_locked_file_can_be_read_and_refuses_writes(path, monkeypatch):
     insert(store, row)
     with locked(path):
         assert read(SQLiteClaims(path), row.id) == [row]
-        with pytest.raises(NotSentError, match=r"jobs\.db failed: database is locked"):
+        with pytest.raises(
+            NotSentError, match=r"jobs\.db failed: database is locked; .* connection="
+        ):
             insert(store, new_row(key="other"))
     insert(store, new_row(key="other"))
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -25,7 +26,7 @@ class JobTests(TransactionTestCase):  # A TestCase never commits, so no job woul
     def setUpClass(cls):
         # Virtual time would run the real store's future jobs, and tearDown would delete them.
         name = urlsplit(settings.JOBS_URL).path[1:]
-        if name != connection.settings_dict["NAME"] or not name.startswith("test_"):
+        if name != str(connection.settings_dict["NAME"]) or not Path(name).name.startswith("test_"):
             raise RuntimeError(f"the jobs are in {name}, which is not Django's test database")
         super().setUpClass()
 

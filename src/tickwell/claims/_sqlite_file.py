@@ -21,6 +21,7 @@ from tickwell.claims._format import TIMEOUT_S
 
 T = TypeVar("T")
 
+_OWN_LOCK = "; if the caller has a transaction open on it, pass that as connection="
 _BUSY_TIMEOUT_S = 0.05
 
 
@@ -63,7 +64,8 @@ class SQLiteFile:
                     continue
                 in_doubt = committing and code not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL)
                 kind = OSError if in_doubt else NotSentError
-                raise kind(f"the store {self.path} failed: {error}") from error
+                hint = _OWN_LOCK if code == sqlite3.SQLITE_BUSY else ""
+                raise kind(f"the store {self.path} failed: {error}{hint}") from error
 
     def close(self) -> None:
         with self.lock:

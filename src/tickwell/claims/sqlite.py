@@ -125,8 +125,13 @@ class SQLiteClaims(SharedStore):
         if transaction.vendor != "sqlite":
             raise another_database(self, f"a {transaction.vendor} database")
         theirs = (await transaction.execute("PRAGMA database_list", ()))[0][2]
+        if not theirs:
+            raise ValueError(
+                f"connection leads to a database in memory, and not to {self!r}, so nobody would "
+                'run the job: use one file for both. For Django\'s tests, set TEST["NAME"] to it'
+            )
         if os.path.realpath(theirs) != os.path.realpath(self._file.path):
-            raise another_database(self, theirs or "a database in memory")
+            raise another_database(self, theirs)
 
     async def _lock(self, transaction: Transaction) -> None:
         """Write before reading: SQLite lets a transaction wait for the lock only until it reads."""
