@@ -42,7 +42,11 @@ class Submitting:
         """Run `fn(*args, **kwargs)` soon, and return its future."""
         if not callable(fn):
             raise not_callable(fn, "submit(fn, *args)")
-        return _start(self._job_config, SUBMITTED, partial(fn, **kwargs) if kwargs else fn, args)
+        call = partial(fn, **kwargs) if kwargs else fn
+        job = task.new_task(_TaskFuture, self._job_config, ASAP, SUBMITTED, call, args)
+        task.equip(job, None, None)
+        job._config.loop.accept(job)
+        return job
 
     def new_promise(self) -> Promise[Any]:
         """A future that you complete, whose listeners run on this executor."""
@@ -58,16 +62,10 @@ class Executing(Submitting):
         """Call `fn(*args)` on the loop thread. A failure goes to the error handler."""
         if not callable(fn):
             raise not_callable(fn, "execute(fn, *args)")
-        _start(self._job_config, EXECUTED | UNREAD | ON_LOOP, fn, args)
-
-
-def _start(
-    config: JobConfig, flags: int, fn: Callable[..., T], args: tuple[Any, ...]
-) -> TaskFuture[T]:
-    job = task.new_task(_TaskFuture, config, ASAP, flags, fn, args)
-    task.equip(job, None, None)
-    config.loop.accept(job)
-    return job
+        flags = EXECUTED | UNREAD | ON_LOOP
+        job = task.new_task(_TaskFuture, self._job_config, ASAP, flags, fn, args)
+        task.equip(job, None, None)
+        job._config.loop.accept(job)
 
 
 def _new_promise(config: JobConfig) -> Promise[Any]:

@@ -36,7 +36,7 @@ cdef class BaseLoop(JobLoop):
     cdef int _take_due(self, int64_t by, list due) except -1
     @cython.locals(runner=Runner, thread=object, before=int64_t)
     cdef int64_t start_here(self, list timers, Task task, int64_t state, bint in_loop) except -1
-    @cython.locals(timer=Timer, forks=int64_t, turn=Py_ssize_t)
+    @cython.locals(timer=Timer, forks=int64_t, last=Py_ssize_t)
     cdef void _fire_all(self, list due, Runner runner) except *
     @cython.locals(moved=bint)
     cdef int _fire(self, Timer timer, int64_t deadline, Runner runner) except -1

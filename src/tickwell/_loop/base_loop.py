@@ -251,17 +251,17 @@ class BaseLoop(JobLoop):
 
     def _fire_all(self, due: list[Timer], runner: Runner) -> None:
         """Each leaves the list once it has run, since it may be all that keeps a result alive."""
-        forks, turn = runner.forks, 0
+        forks = runner.forks
         due.reverse()
         while due:
-            native.prefetch(due, len(due) - 9, 1)
-            timer = due[len(due) - 1]
+            last = len(due) - 1
+            native.prefetch(due, last - 8, 1)
+            timer = due[last]
             self._fire(timer, timer._queued_deadline, runner)
             if runner.forks != forks:
                 return  # That job forked, and this is the child.
             native.pop(due)
-            turn += 1
-            if turn & 255 == 0:
+            if last & 255 == 255:
                 runner.yield_gil(self)
 
     def _fire(self, timer: Timer, deadline: int, runner: Runner) -> None:

@@ -41,7 +41,8 @@ def is_async(fn: object) -> bool:
 
 def call(context: contextvars.Context, fn: Any, args: Any, raised: list[Any]) -> Any:
     """Return `fn(*args)`, or put what it raises in `raised[0]`."""
-    return next(_call(context, fn, args, [raised]))
+    [value] = _call(context, fn, args, [raised])  # To close it instead would cost an exception.
+    return value
 
 
 def _call(context: contextvars.Context, fn: Any, args: Any, out: list[Any]) -> Iterator[Any]:
