@@ -41,13 +41,13 @@ def is_async(fn: object) -> bool:
 
 def call(context: contextvars.Context, fn: Any, args: Any, raised: list[Any]) -> Any:
     """Return `fn(*args)`, or put what it raises in `raised[0]`."""
-    [value] = _call(context, fn, args, [raised])  # To close it instead would cost an exception.
-    return value
+    return next(_call(context, fn, args, [raised]))
 
 
 def _call(context: contextvars.Context, fn: Any, args: Any, out: list[Any]) -> Iterator[Any]:
     # A traceback keeps its frames' callers alive, and ours hold the future that holds the error.
-    # A generator forgets its caller when it yields, so that cycle is never made.
+    # A generator forgets its caller when it yields, so that cycle is never made. It must
+    # not run on to its end, where Python 3.13 would link it to its caller again.
     try:
         out[0] = context.run(fn, *args)
     except BaseException as error:
