@@ -121,7 +121,7 @@ def test_a_job_that_holds_the_loop_at_exit_costs_no_final_run():
 
 @pytest.mark.one_form
 def test_the_pool_has_1024_threads_at_most():
-    run_script("""
+    script = """
         import logging, threading, time, tickwell
         from support import until
         logging.disable()
@@ -130,12 +130,14 @@ def test_the_pool_has_1024_threads_at_most():
         scopes = [tickwell.Scope(str(n), run_on=tickwell.blocking()) for n in range(17)]
         hold = lambda: (entered.append(None), release.wait())
         jobs = [scope.submit(hold) for scope in scopes for _ in range(64)]
-        until(lambda: len(entered) == 1024)
+        for count in range(1025):  # A busy machine starts 15 a second on a free-threaded Python.
+            until(lambda: len(entered) >= count)
         time.sleep(0.1)
         assert len(entered) == 1024 and threading.active_count() == 1026
         release.set()
         assert all(job.exception(60) is None for job in jobs)
-    """)
+    """
+    run_script(script, timeout=280)
 
 
 @pytest.mark.parametrize("place", ["blocking", "workers", "thread pool"])

@@ -80,9 +80,9 @@ def free_port():
         return server.getsockname()[1]
 
 
-def run_script(source, *args, check=True, **options):
+def run_script(source, *args, check=True, timeout=90, **options):
     command = [sys.executable, "-Wignore::DeprecationWarning", "-c", textwrap.dedent(source), *args]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert not check or result.returncode == 0, result.stderr
     return result
 
