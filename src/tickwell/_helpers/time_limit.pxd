@@ -14,7 +14,7 @@ cdef class TimeLimit(HelperCall):
     cdef Callback _on_source, _on_promise, _on_timer
     cdef bint _expired
 
-    cdef int start(self, executor) except -1
+    cdef int start(self, executor, source, promise, delay) except -1
     cdef int _follow(self, ended) except -1
     cdef int _expire(self) except -1
     cdef int _leave_source(self) except -1
@@ -22,3 +22,5 @@ cdef class TimeLimit(HelperCall):
 @cython.locals(ours=FutureState)
 cdef Callback _when_done(future, fn)
 cdef bint _is_done(future) except -1
+@cython.locals(time_limit=TimeLimit)
+cpdef limit(executor, future, delay)

@@ -26,7 +26,7 @@ class TimeLimit(HelperCall):
         *("_on_source", "_on_promise", "_on_timer"),
     )
 
-    def __init__(self, source: Any, promise: Any, delay: Any) -> None:
+    def start(self, executor: Any, source: Any, promise: Any, delay: Any) -> None:
         self._source = source
         self._promise = promise
         self._delay = delay
@@ -35,9 +35,7 @@ class TimeLimit(HelperCall):
         self._on_source: Callback | None = None  # These stay None on another library's future.
         self._on_promise: Callback | None = None
         self._on_timer: Callback | None = None
-
-    def start(self, executor: Any) -> None:
-        self._timer = executor.schedule(self._delay, self, name="with_timeout", run_on="loop")
+        self._timer = executor.schedule(delay, self, name="with_timeout", run_on="loop")
         self._on_promise = _when_done(self._promise, self)
         self._on_timer = _when_done(self._timer, self)
         self._on_source = _when_done(self._source, self)
@@ -120,5 +118,6 @@ def limit(executor: Any, future: Any, delay: Any) -> Any:
             f"{_USAGE}, and for asyncio's own futures there is asyncio.timeout()"
         )
     promise = executor.new_promise()
-    TimeLimit(future, promise, delay).start(executor)
+    time_limit = TimeLimit.__new__(TimeLimit)  # Compiled, to call a derived class is slow.
+    time_limit.start(executor, future, promise, delay)
     return promise
