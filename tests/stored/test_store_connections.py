@@ -151,7 +151,7 @@ def test_a_store_survives_a_fork_in_mid_use(store):
     with ThreadPoolExecutor(1) as pool:
         user = pool.submit(use)
         try:
-            for number in range(5):
+            for number in range(50 if isinstance(store, SQLiteClaims) else 5):  # Its race is rare.
                 row = new_row(key=str(number))
                 process = multiprocessing.get_context("fork").Process(target=child, args=[row])
                 process.start()

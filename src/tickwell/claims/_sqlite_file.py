@@ -17,12 +17,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from tickwell._stored.row import NotSentError
+from tickwell._util.process import FREE_THREADED
 from tickwell.claims._format import TIMEOUT_S
 
 T = TypeVar("T")
 
 _OWN_LOCK = "; if the caller has a transaction open on it, pass that as connection="
 _BUSY_TIMEOUT_S = 0.05
+# Without the GIL, a statement is freed by the thread that made it. A cached one would keep a closed
+# connection open until then, and that thread would be inside SQLite just as a fork goes ahead.
+_CACHED_STATEMENTS = 0 if FREE_THREADED else 128
 
 
 class SQLiteFile:
@@ -82,7 +86,11 @@ class SQLiteFile:
         self.close()  # If the file was deleted or replaced, no other process would see our writes.
         with ExitStack() as stack:
             db = sqlite3.connect(
-                self.path, timeout=_BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+                self.path,
+                timeout=_BUSY_TIMEOUT_S,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=_CACHED_STATEMENTS,
             )
             stack.enter_context(closing(db))
             db.text_factory = partial(str, errors="replace")  # A damaged row must fail alone.
