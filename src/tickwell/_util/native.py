@@ -41,19 +41,22 @@ def is_async(fn: object) -> bool:
 
 def call(context: contextvars.Context, fn: Any, args: Any, raised: list[Any]) -> Any:
     """Return `fn(*args)`, or put what it raises in `raised[0]`."""
-    return next(_call(context, fn, args, [raised]))
+    out = [raised]
+    next(_call(context, fn, args, out), None)
+    return out.pop()
 
 
 def _call(context: contextvars.Context, fn: Any, args: Any, out: list[Any]) -> Iterator[Any]:
     # A traceback keeps its frames' callers alive, and ours hold the future that holds the error.
-    # A generator forgets its caller when it yields, so that cycle is never made. It must
-    # not run on to its end, where Python 3.13 would link it to its caller again.
+    # A generator forgets its caller when it yields, so after an error this one stays there.
+    # Otherwise it runs to its end, which spares the exception that would close it.
     try:
         out[0] = context.run(fn, *args)
+        return
     except BaseException as error:
         out[0][0] = error
         out[0] = fn = None  # A Debouncer's callable holds the future too.
-    yield out.pop()
+    yield
 
 
 def resume(coroutine: Any, thrown: BaseException | None) -> tuple[bool, Any]:
