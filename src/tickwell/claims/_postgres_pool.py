@@ -6,7 +6,7 @@ message and one transaction, and leaves nothing in the session, as PgBouncer req
 
 import json
 import os
-import select
+import selectors
 import threading
 import time
 from collections.abc import Sequence
@@ -20,6 +20,9 @@ from psycopg.pq.abc import PGconn, PGresult
 from tickwell._stored.row import NotSentError
 from tickwell.claims._format import CONNECTIONS, TIMEOUT_S, Answer
 from tickwell.claims._urls import quote_credentials, split_scheme
+
+# Unlike epoll, these cost no descriptor. Windows has only the second.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 _DEFAULTS = {
     "connect_timeout": str(TIMEOUT_S),
@@ -111,7 +114,7 @@ class Pool:
     ) -> Answer:
         lost: Exception | None = None
         if connection := self._take_idle():
-            if not _is_ready(connection.pgconn, 0):  # Else it has hung up.
+            if not _is_ready(connection.pgconn, selectors.EVENT_READ, 0):  # Else it has hung up.
                 try:
                     return Answer(self._query(connection, sql, parameters, seconds), False)
                 except Refused as error:
@@ -172,18 +175,18 @@ def _message(pgconn: PGconn, sql: str, parameters: Sequence[object]) -> bytes:
 def _round_trip(pgconn: PGconn, message: bytes, seconds: int) -> PGresult:
     give_up = time.monotonic() + seconds
 
-    def wait(or_writable: bool) -> None:
-        if not _is_ready(pgconn, max(give_up - time.monotonic(), 0), or_writable):
+    def wait(events: int) -> None:
+        if not _is_ready(pgconn, events, give_up - time.monotonic()):
             raise TimeoutError(f"it gave no answer in {seconds} s")
         pgconn.consume_input()
 
     pgconn.send_query(message)
     while pgconn.flush():
-        wait(or_writable=True)
+        wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
     results: list[PGresult] = []
     while True:
         while pgconn.is_busy():
-            wait(or_writable=False)
+            wait(selectors.EVENT_READ)
         if (result := pgconn.get_result()) is None:
             return results[-1]
         if result.status == ExecStatus.FATAL_ERROR:
@@ -194,13 +197,10 @@ def _round_trip(pgconn: PGconn, message: bytes, seconds: int) -> PGresult:
         results.append(result)
 
 
-def _is_ready(pgconn: PGconn, seconds: float, or_writable: bool = False) -> bool:
-    socket = pgconn.socket
-    if not hasattr(select, "poll"):  # Windows lacks it. Elsewhere, `select` fails on a high number.
-        return any(select.select([socket], [socket] if or_writable else [], [], seconds))
-    poll = select.poll()
-    poll.register(socket, select.POLLIN | (select.POLLOUT if or_writable else 0))
-    return bool(poll.poll(seconds * 1000))
+def _is_ready(pgconn: PGconn, events: int, seconds: float) -> bool:
+    with _Selector() as selector:
+        selector.register(pgconn.socket, events)
+        return bool(selector.select(seconds))
 
 
 def _field(result: PGresult, field: DiagnosticField) -> str:
