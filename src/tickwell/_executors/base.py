@@ -22,6 +22,7 @@ from tickwell._util.public import public, refuse_copy
 from tickwell._util.states import SHUTTING_DOWN
 
 
+# Annotations are not postponed here, as NamedTuple would compile them and so slow the start-up.
 class Stats(NamedTuple):
     """What `stats()` returns."""
 

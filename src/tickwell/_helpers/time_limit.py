@@ -31,7 +31,7 @@ class TimeLimit(HelperCall):
         self._promise = promise
         self._delay = delay
         self._expired = False
-        self._timer: Any = None
+        self._timer: Any = None  # A close may call `hurry` before `schedule` has returned.
         self._on_source: Callback | None = None  # These stay None on another library's future.
         self._on_promise: Callback | None = None
         self._on_timer: Callback | None = None

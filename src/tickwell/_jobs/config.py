@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from random import Random
 
 Around = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
-# It calls a function inside an `Around`, given whether its place awaits, it, and its arguments.
+# `call_inside(awaits, fn, args)` makes one try inside a scope's `around`.
 CallInside = Callable[[bool, Any, Any], Any]
 
 

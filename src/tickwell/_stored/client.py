@@ -35,9 +35,8 @@ class _Drivers:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.by_loop: WeakValueDictionary[int, PollerDriver] = (
-            WeakValueDictionary()
-        )  # 0 is real time.
+        # The key 0 stands for real time.
+        self.by_loop: WeakValueDictionary[int, PollerDriver] = WeakValueDictionary()
 
 
 class Client:
